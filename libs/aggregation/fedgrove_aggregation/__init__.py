@@ -1,0 +1,1 @@
+"""The maths of a round, with no I/O, clock or random state."""

@@ -1,0 +1,171 @@
+"""The ways to combine one field across leaves.
+
+To add one, define it here and list it in `OPERATIONS`: the API and the CLI offer what is listed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_aggregation.means import average, equal_weights, weighted_mean
+from fedgrove_aggregation.ranks import median_rows, middle
+from fedgrove_schema.layout import Array, DType, fixed_operation
+from fedgrove_schema.refusals import Reason
+
+
+class Guard(NamedTuple):
+    """Marks the columns that have no right answer."""
+
+    reason: Reason
+    faults: Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    name: str
+    description: str
+    #: From a row of values and a weighting per leaf to one row, which is then rounded to its dtype.
+    combine: Callable[[Array, Array], Array]
+    result_dtype: Callable[[DType], DType] = lambda dtype: dtype
+    #: The `dtype.kind`s that it fits.
+    kinds: str = "biufc"
+    #: Whether it needs weightings. If so, it is not shown the leaves whose weighting is 0.
+    weighted: bool = False
+    guard: Guard | None = None
+    #: For an operation that is not element-wise: the one shape it takes, and the one it gives.
+    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    caveat: str | None = None
+
+
+def _widest(dtype: DType) -> DType:
+    return np.dtype({"b": "i8", "i": "i8", "u": "u8", "f": "f8", "c": "c16"}[dtype.kind])
+
+
+def _inexact(dtype: DType) -> DType:
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+
+
+def _sum_overflows(values: Array) -> Array:
+    if values.dtype.kind in "fc" or values.dtype.itemsize < 8:
+        return np.zeros(values.shape[1], bool)
+    # The halves' sums fit easily. The total fits if its upper half fits in 32 bits.
+    upper = (values >> 32).sum(axis=0) + ((values & 0xFFFFFFFF).sum(axis=0) >> 32)
+    half = np.iinfo(f"{values.dtype.kind}4")
+    return np.asarray((upper < half.min) | (upper > half.max))
+
+
+def _pooled_variance(values: Array, _: Array) -> Array:
+    if not np.isfinite(values).all() or (values[:, 0] < 0).any() or not values[:, 0].any():
+        return np.array([np.nan])
+    # Fractions, so that the subtraction loses nothing that the sites sent.
+    count, total, squares = (sum(map(Fraction, column)) for column in values.T.tolist())
+    variance = max(squares / count - (total / count) ** 2, 0)
+    return np.array([float(variance) if variance < 2**1023 else np.inf])
+
+
+def _mean_of(rows: Array) -> Array:
+    return weighted_mean(rows, equal_weights(rows))
+
+
+def _average_of(rows: Array) -> Array:
+    return rows[0] if len(rows) == 1 else average(rows, equal_weights(rows))
+
+
+SUM = Operation(
+    "sum",
+    "Adds the sites' values. Integers are exact.",
+    lambda values, _: values.sum(axis=0, dtype=_widest(values.dtype)),
+    _widest,
+    guard=Guard("overflow", _sum_overflows),
+)
+MIN = Operation("min", "The smallest value.", lambda values, _: values.min(axis=0), kinds="biuf")
+MAX = Operation("max", "The largest value.", lambda values, _: values.max(axis=0), kinds="biuf")
+MEAN = Operation(
+    "mean",
+    "The mean of the sites' values, each site counting once.",
+    lambda values, _: _mean_of(values),
+    _inexact,
+    caveat="Not the mean of the pooled records: for that, sum a count and a total, and divide.",
+)
+WEIGHTED_MEAN = Operation(
+    "weighted_mean",
+    "The mean of the sites' values, weighted by their weightings.",
+    weighted_mean,
+    _inexact,
+    weighted=True,
+    caveat="Uploads must carry a weighting, and those from save_analytics do not.",
+)
+MUST_MATCH = Operation(
+    "must_match",
+    "Gives the value that every site sent, and refuses the round if they differ.",
+    lambda values, _: values[0],
+    kinds="biufcSU",
+    guard=Guard("must_match", lambda values: (values != values[0]).any(axis=0)),
+    caveat="If the sites differ, their values are written to the audit log.",
+)
+POOLED_VARIANCE = Operation(
+    "pooled_variance",
+    "The population variance of the pooled records.",
+    _pooled_variance,
+    lambda _: np.dtype(np.float64),
+    kinds="iuf",
+    shapes=((3,), (1,)),
+    caveat="The one field must hold [count, sum, sum of squares]; save_analytics sends no such.",
+)
+MEDIAN_OF_VALUES = Operation(
+    "median_of_values",
+    "The median of the sites' values.",
+    lambda values, _: _mean_of(median_rows(values)),
+    _inexact,
+    kinds="biuf",
+    caveat="Not the median of the pooled records: for that, use describe.",
+)
+
+#: What a field of a per-field branch can be assigned.
+OPERATIONS = {
+    operation.name: operation
+    for operation in (
+        SUM,
+        MIN,
+        MAX,
+        MEAN,
+        WEIGHTED_MEAN,
+        MUST_MATCH,
+        POOLED_VARIANCE,
+        MEDIAN_OF_VALUES,
+    )
+}
+
+AVERAGE = Operation("average", "FedAvg, in each field's own dtype.", average, weighted=True)
+MEDIAN = Operation(
+    "median",
+    "The median, in each field's own dtype.",
+    lambda values, _: _average_of(median_rows(values)),
+    kinds="biuf",
+    weighted=True,
+)
+
+
+def trimmed_mean(fraction: float) -> Operation:
+    return Operation(
+        "trimmed-mean",
+        "The mean without the extremes, in each field's own dtype.",
+        lambda values, _: _average_of(middle(values, math.floor(fraction * len(values)))),
+        kinds="biuf",
+        weighted=True,
+    )
+
+
+_ANALYTICS_SUFFIXES = {"n": SUM, "sum": SUM, "sumsq": SUM, "nan": SUM, "min": MIN, "max": MAX}
+
+
+def suggested_operation(name: str) -> str | None:
+    """Return the operation for a name that `save_analytics` could have made. No other has one."""
+    column, _, suffix = name.rpartition("_")
+    if not column or suffix not in _ANALYTICS_SUFFIXES or fixed_operation(name):
+        return None
+    return _ANALYTICS_SUFFIXES[suffix].name

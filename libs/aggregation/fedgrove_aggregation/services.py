@@ -1,0 +1,51 @@
+"""What each service does to the fields of a lane."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import assert_never
+
+from fedgrove_aggregation.operations import AVERAGE, MEDIAN, OPERATIONS, Operation, trimmed_mean
+from fedgrove_aggregation.optimizers import build_optimizer
+from fedgrove_aggregation.steps import MetaStep, OptimizerStep, ServerStep
+from fedgrove_schema import services
+from fedgrove_schema.layout import fixed_operation
+
+
+@dataclass(frozen=True)
+class Method:
+    #: A field's operation, by its name; None if it has not been assigned one.
+    operation_for: Callable[[str], Operation | None]
+    step: ServerStep | None = None
+    #: The fields that an operator has assigned, all of which must arrive.
+    assigned: frozenset[str] = frozenset()
+    #: Whether a round without any weight repeats the model instead of being refused.
+    skips_idle_rounds: bool = False
+
+
+#: For uploads whose fields name their own operations.
+FIXED = Method(lambda name: OPERATIONS.get(fixed_operation(name) or ""))
+
+
+def method_for(service: services.Service) -> Method:
+    match service:
+        case services.Average():
+            return _everywhere(AVERAGE)
+        case services.Median():
+            return _everywhere(MEDIAN)
+        case services.TrimmedMean():
+            return _everywhere(trimmed_mean(service.trim_fraction))
+        case services.Maml():
+            return Method(lambda _: AVERAGE, MetaStep(service.meta_learning_rate))
+        case services.FedOpt():
+            step = OptimizerStep(build_optimizer(service.server_optimizer))
+            return Method(lambda _: AVERAGE, step, skips_idle_rounds=True)
+        case services.PerField(field_primitives=chosen):
+            return Method(
+                lambda name: OPERATIONS.get(chosen.get(name) or fixed_operation(name) or ""),
+                assigned=frozenset(chosen),
+            )
+    assert_never(service)
+
+
+def _everywhere(operation: Operation) -> Method:
+    return Method(lambda _: operation)

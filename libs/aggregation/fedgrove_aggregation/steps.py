@@ -1,0 +1,53 @@
+"""How a service with a memory turns a round's mean into the next model. All is float64."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedgrove_aggregation.optimizers import Optimizer, Slots, initial_slots
+from fedgrove_schema.layout import Array
+
+
+class ServerStep(Protocol):
+    @property
+    def slot_count(self) -> int: ...
+
+    def start(self, mean: Array) -> Slots:
+        """Return the slots of a model that begins at `mean`."""
+
+    def advance(self, mean: Array, previous: Array, slots: Slots, step: int) -> tuple[Array, Slots]:
+        """Return the next model and slots. `previous` is the last result, as it was published."""
+
+
+@dataclass(frozen=True)
+class MetaStep:
+    """previous + rate * (mean - previous), as in Reptile (arXiv 1803.02999)."""
+
+    rate: float
+    slot_count: int = 0
+
+    def start(self, mean: Array) -> Slots:
+        return ()
+
+    def advance(self, mean: Array, previous: Array, slots: Slots, step: int) -> tuple[Array, Slots]:
+        return previous + self.rate * (mean - previous), ()
+
+
+@dataclass(frozen=True)
+class OptimizerStep:
+    """Takes previous - mean as a gradient.
+
+    The first slot is the unrounded model, so that steps too small for its dtype still add up.
+    """
+
+    optimizer: Optimizer
+
+    @property
+    def slot_count(self) -> int:
+        return 1 + len(self.optimizer.initial)
+
+    def start(self, mean: Array) -> Slots:
+        return (mean, *initial_slots(self.optimizer, mean))
+
+    def advance(self, mean: Array, previous: Array, slots: Slots, step: int) -> tuple[Array, Slots]:
+        model, memory = self.optimizer.update(slots[0], previous - mean, slots[1:], step)
+        return model, (model, *memory)

@@ -1,0 +1,1 @@
+"""Fedgrove's SDK."""

@@ -1,0 +1,1 @@
+"""What Fedgrove's parts agree on: settings, requests, events and the archive format."""

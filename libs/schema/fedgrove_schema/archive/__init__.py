@@ -1,0 +1,1 @@
+"""The .npz format, read and written as a stream."""

@@ -1,0 +1,54 @@
+"""What happens on a branch. Events are numbered per branch, and their `type` routes them."""
+
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import Field
+
+from fedgrove_schema.model import Model
+from fedgrove_schema.refusals import RefusalNotice
+
+RunStatus = Literal["start", "pause", "stop"]
+
+
+class UploadsAccepted(Model):
+    type: Literal["uploads.accepted"] = "uploads.accepted"
+    file_ids: list[UUID]
+
+
+class LaneReady(Model):
+    """A closed lane awaits a worker. Small ones queue apart, so as not to wait for large ones."""
+
+    type: Literal["lane.small", "lane.large"]
+    aggregation_id: UUID
+
+
+class RunChanged(Model):
+    type: Literal["notice.run"] = "notice.run"
+    run_status: RunStatus
+    run_number: int
+
+
+class ResultReady(Model):
+    type: Literal["notice.result"] = "notice.result"
+    aggregation_id: UUID
+
+
+class RoundLost(Model):
+    """A round was refused or, if there is no `refusal`, failed."""
+
+    type: Literal["notice.lost"] = "notice.lost"
+    aggregation_id: UUID
+    refusal: RefusalNotice | None
+
+
+#: The events that every leaf of the branch is told of.
+Notice = RunChanged | ResultReady | RoundLost
+EventBody = UploadsAccepted | LaneReady | Notice
+
+
+class Event(Model):
+    branch_id: UUID
+    position: int
+    body: Annotated[EventBody, Field(discriminator="type")]
+    traceparent: str | None = Field(None, exclude=True)

@@ -1,0 +1,144 @@
+"""The requests and replies of the operator API."""
+
+from datetime import datetime
+from uuid import UUID
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from fedgrove_schema.events import RunStatus
+from fedgrove_schema.leaf_api import AggregationStatus, MetricsMode, Run
+from fedgrove_schema.model import JsonObject, Model, Name, Request
+from fedgrove_schema.refusals import RefusalNotice
+from fedgrove_schema.services import FieldPrimitives, Service
+
+MAX_PAGE = 1000
+
+
+class Named(Request):
+    name: Name
+
+
+class Tree(Model):
+    id: UUID
+    name: str
+    owner_id: UUID
+    created_at: datetime
+
+
+class BranchSettings(Request):
+    service: Service
+    shared_config: JsonObject | None = Field(
+        None, alias="model_config", description="Served to every leaf as it is. Left out, it stays."
+    )
+
+
+class NewBranch(BranchSettings, Named):
+    pass
+
+
+class Branch(Run):
+    id: UUID
+    tree_id: UUID
+    name: str
+    service: Service
+    shared_config: JsonObject = Field(alias="model_config")
+    created_at: datetime
+    updated_at: datetime
+
+
+class Assignments(Request):
+    field_primitives: FieldPrimitives
+
+
+class RunRequest(Request):
+    status: RunStatus
+
+
+class LeafCredentials(Model):
+    """A leaf's credentials file. The token is shown once, and only its hash is kept."""
+
+    id: UUID
+    name: str
+    session_token: str = Field(repr=False)
+    tree_id: UUID
+    branch_id: UUID
+    owner_id: UUID
+    url: str
+
+
+class Leaf(Model):
+    id: UUID
+    name: str
+    created_at: datetime
+    last_seen_at: datetime | None
+    rounds_missed: int = Field(description="Results of this run, since it joined, without it.")
+    uploaded: bool = Field(description="Whether the open lane holds an upload of its.")
+
+
+class Aggregation(Model):
+    id: UUID
+    status: AggregationStatus
+    run_number: int
+    round: int | None = Field(description="Counts the run's results from 1.")
+    skipped: bool
+    leaves: list[UUID]
+    refusal: RefusalNotice | None
+    opened_at: datetime
+    closed_at: datetime
+    finished_at: datetime | None
+    expires_at: datetime | None
+
+
+class AuditEntry(Model):
+    """Further keys depend on the type."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: int
+    type: str
+    at: datetime
+    operator_id: UUID | None
+
+
+class FieldVariant(Model):
+    shape: tuple[int, ...]
+    dtype: str
+    leaves: list[UUID]
+
+
+class DiscoveredField(Model):
+    """A field of the leaves' latest uploads, or one that is assigned and that none sent."""
+
+    name: str
+    shape: tuple[int, ...] | None
+    dtype: str | None
+    leaves: list[UUID]
+    operation: str | None
+    suggested: str | None
+    partial: bool = Field(description="Some leaves sent it and some did not: a fault at a site.")
+    variants: list[FieldVariant] = Field(description="Every shape and dtype, if leaves differ.")
+
+
+class OperationInfo(Model):
+    name: str
+    description: str
+    caveat: str | None
+
+
+class LeafMetrics(Model):
+    id: int
+    leaf_id: UUID
+    leaf_name: str
+    aggregation_id: UUID | None
+    run_number: int | None
+    round: int | None
+    mode: MetricsMode
+    data: JsonValue
+    at: datetime
+
+
+class OperatorAccess(Model):
+    """The contents of `operator.json`."""
+
+    url: str
+    api_key: str = Field(repr=False)

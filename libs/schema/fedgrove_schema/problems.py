@@ -1,0 +1,60 @@
+"""Failures that a caller is told about, each with its HTTP status and a stable code."""
+
+from typing import ClassVar
+
+from fedgrove_schema.model import Model
+
+
+class Failure(Model):
+    """The body of every response that is not a success."""
+
+    error: str
+    code: str
+
+
+class Problem(Exception):
+    """Raised with one sentence that names the cause and the remedy."""
+
+    status: ClassVar[int]
+    code: str
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        if code:
+            self.code = code
+
+
+class Unauthorized(Problem):
+    status, code = 401, "unauthorized"
+
+
+class NotFound(Problem):
+    status, code = 404, "not_found"
+
+
+class Stalled(Problem):
+    status, code = 408, "stalled"
+
+
+class Conflict(Problem):
+    status, code = 409, "conflict"
+
+
+class Expired(Problem):
+    status, code = 410, "expired"
+
+
+class TooLarge(Problem):
+    status, code = 413, "too_large"
+
+
+class Invalid(Problem):
+    status, code = 422, "invalid_request"
+
+
+class BadArchive(Invalid):
+    code = "bad_archive"
+
+
+class Unavailable(Problem):
+    status, code = 503, "unavailable"

@@ -1,0 +1,40 @@
+"""Why a round gave no result."""
+
+from typing import Literal
+from uuid import UUID
+
+from fedgrove_schema.model import Model
+
+#: In order of precedence: a refusal's reason is the first of these that applies.
+Reason = Literal[
+    "unassigned_field",
+    "field_missing",
+    "field_absent",
+    "shape_mismatch",
+    "dtype_mismatch",
+    "must_match",
+    "zero_weighting",
+    "unsupported_operation",
+    "overflow",
+    "non_finite",
+]
+
+REFUSAL_AUDIT_TYPE = "aggregator.schema_validation.failed"
+
+
+class RefusalNotice(Model):
+    """What leaves are told. It holds nothing of another site's."""
+
+    reason: Reason
+    fields: list[str]
+    remedy: str
+
+
+class Refusal(RefusalNotice):
+    """What operators are told. After `must_match`, the message quotes the sites' values."""
+
+    message: str
+    leaves: list[UUID]
+
+    def for_leaves(self) -> RefusalNotice:
+        return RefusalNotice(reason=self.reason, fields=self.fields, remedy=self.remedy)

@@ -1,0 +1,138 @@
+"""A branch's `service`: how its rounds close, and how their uploads are combined."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, TypeAdapter, field_validator, model_validator
+
+from fedgrove_schema.layout import FIXED_PREFIX, RESERVED_NAMES
+from fedgrove_schema.model import Number, Request
+from fedgrove_schema.optimizers import OptimizerSettings
+
+MAX_FILES_PER_AGGREGATION = 1000
+_TEN_YEARS_S = 10 * 365 * 86400
+
+Quorum = Annotated[
+    int,
+    Field(
+        strict=True,
+        gt=0,
+        le=MAX_FILES_PER_AGGREGATION,
+        description="How many leaves must upload before a round is combined.",
+    ),
+]
+Expiry = Annotated[
+    int, Field(strict=True, gt=0, le=_TEN_YEARS_S, description="Seconds for which it is kept.")
+]
+Deadline = Annotated[
+    Number,
+    Field(gt=0, le=_TEN_YEARS_S, description="Seconds after its first upload that a lane closes."),
+]
+MinFiles = Annotated[
+    int, Field(strict=True, ge=2, description="The fewest uploads that a deadline closes on.")
+]
+
+
+def _assignable(assignments: dict[str, str]) -> dict[str, str]:
+    for name in assignments:
+        if name in RESERVED_NAMES or name.startswith(FIXED_PREFIX):
+            raise ValueError(f"{name!r} is a reserved name and takes no operation; leave it out")
+        if not name or not name.isprintable():
+            raise ValueError(f"{name!r} cannot be the name of a field")
+    return assignments
+
+
+FieldPrimitives = Annotated[
+    dict[str, str],
+    AfterValidator(_assignable),
+    Field(description="The operation that combines each field, by the field's name."),
+]
+
+
+class _Service(Request):
+    files_per_aggregation: Quorum
+    input_expiry_time_s: Expiry
+    results_expiry_time_s: Expiry
+
+
+class Learning(_Service):
+    """What the services that combine models have in common."""
+
+    round_deadline_s: Deadline | None = None
+    min_files: MinFiles | None = None
+
+    @model_validator(mode="after")
+    def _check_deadline(self) -> Self:
+        if (self.round_deadline_s is None) != (self.min_files is None):
+            raise ValueError("round_deadline_s and min_files go together; give both or neither")
+        if self.min_files and self.min_files > self.files_per_aggregation:
+            raise ValueError("min_files must not be above files_per_aggregation")
+        if self.round_deadline_s and self.round_deadline_s >= self.input_expiry_time_s:
+            raise ValueError(
+                "round_deadline_s must be below input_expiry_time_s, or uploads expire first"
+            )
+        return self
+
+
+class Average(Learning):
+    """The mean of the leaves' models, weighted by their weightings (FedAvg)."""
+
+    current: Literal["average"]
+    meta_learning_rate: Number | None = Field(None, description="Ignored.")
+
+
+class Median(Learning):
+    """The median of each value across leaves, which outvotes a wild site."""
+
+    current: Literal["median"]
+    meta_learning_rate: Number | None = Field(None, description="Ignored.")
+
+
+class TrimmedMean(Learning):
+    """The mean of each value across leaves, without the highest and the lowest."""
+
+    current: Literal["trimmed-mean"]
+    trim_fraction: Number = Field(ge=0, lt=0.5, description="The share cut from each end.")
+
+
+class Maml(Learning):
+    """Moves the last result part of the way to the weighted mean."""
+
+    current: Literal["maml"]
+    meta_learning_rate: Number = Field(description="How much of the way; not 0.")
+
+    @field_validator("meta_learning_rate")
+    @classmethod
+    def _check_rate(cls, rate: float) -> float:
+        if rate == 0:
+            raise ValueError("must not be 0, or the model never moves")
+        return rate
+
+
+class FedOpt(Learning):
+    """Steps an optimizer on the server, taking the leaves' mean change as its gradient."""
+
+    current: Literal["fedopt"]
+    server_optimizer: OptimizerSettings
+
+
+class PerField(_Service):
+    """Combines each named field with its own operation, for analytics."""
+
+    current: Literal["per-field"]
+    field_primitives: FieldPrimitives = Field(default_factory=dict)
+
+
+Service = Annotated[
+    Average | Median | TrimmedMean | Maml | FedOpt | PerField, Field(discriminator="current")
+]
+SERVICE: TypeAdapter[Service] = TypeAdapter(Service, config={"defer_build": True})
+
+
+class Pacing(Request):
+    """The settings that can change during a pause. Those left out stay; null ends a deadline."""
+
+    files_per_aggregation: Quorum | None = None
+    input_expiry_time_s: Expiry | None = None
+    results_expiry_time_s: Expiry | None = None
+    round_deadline_s: Deadline | None = None
+    min_files: MinFiles | None = None

@@ -1,0 +1,1 @@
+"""Stateless workers: a closed lane in, a result or a refusal out."""

@@ -1,0 +1,1 @@
+"""Enforces expiry and deadlines, and clears up after crashes."""

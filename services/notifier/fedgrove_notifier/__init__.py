@@ -1,0 +1,1 @@
+"""Tells leaves of results and run changes over websockets."""
