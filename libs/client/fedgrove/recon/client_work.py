@@ -98,9 +98,10 @@ class ClientWork:
     def reconstruct(
         self, weights: Weights, dataset: Dataset, rng: np.random.Generator
     ) -> Iterator[Reconstruction]:
-        support, query = map(read_batches, self._split(read_batches(dataset)))
         # Divergence is an outcome that the caller reports, so NumPy need not warn of it.
         with self.blueprint.fresh(rng) as model, np.errstate(over="ignore", invalid="ignore"):
+            # Read inside the scope, so that a loader's own shuffling follows the seed too.
+            support, query = map(read_batches, self._split(read_batches(dataset)))
             rows, batches = model.select_rows(support + query)
             variables = Variables()
             for name, value in weights.items():

@@ -149,12 +149,12 @@ class TorchLoss:
         return slope
 
     def _loss(self, y: Array, output: torch.Tensor) -> torch.Tensor:
-        if y.dtype.kind != "f":  # Class numbers.
-            return self.criterion(output, torch.tensor(y, dtype=torch.int64))
-        labels = torch.tensor(y, dtype=output.dtype)
-        # Left as they are, torch would broadcast a column against a vector.
-        same_size = labels.numel() == output.numel()
-        return self.criterion(output, labels.reshape(output.shape) if same_size else labels)
+        if y.size == output.numel():
+            # Left as they are, torch would broadcast a column against a vector.
+            labels = torch.tensor(y, dtype=output.dtype).reshape(output.shape)
+        else:  # Class numbers, most likely.
+            labels = torch.tensor(y, dtype=output.dtype if y.dtype.kind == "f" else torch.int64)
+        return self.criterion(output, labels)
 
 
 def _as_tensor(value: Any) -> Any:
