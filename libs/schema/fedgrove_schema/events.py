@@ -16,6 +16,11 @@ class UploadsAccepted(Model):
     file_ids: list[UUID]
 
 
+class UploadReplaced(Model):
+    type: Literal["uploads.replaced"] = "uploads.replaced"
+    leaf_id: UUID
+
+
 class LaneReady(Model):
     """A closed lane awaits a worker. Small ones queue apart, so as not to wait for large ones."""
 
@@ -44,7 +49,7 @@ class RoundLost(Model):
 
 #: The events that every leaf of the branch is told of.
 Notice = RunChanged | ResultReady | RoundLost
-EventBody = UploadsAccepted | LaneReady | Notice
+EventBody = UploadsAccepted | UploadReplaced | LaneReady | Notice
 
 
 class Event(Model):

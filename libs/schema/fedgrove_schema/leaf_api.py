@@ -15,6 +15,7 @@ T = TypeVar("T")
 AggregationStatus = Literal["pending", "complete", "refused", "failed", "voided", "expired"]
 UploadStatus = Literal["waiting", "replaced", "dropped", "stale"] | AggregationStatus
 MetricsMode = Literal["train", "test", "non-federated"]
+LaneNumber = Annotated[int, Field(ge=0, lt=2**63)]
 
 #: The longest that a request may ask to be held. Proxies commonly cut a silent one at 30 s or more.
 MAX_WAIT_S = 25
@@ -48,8 +49,8 @@ class BranchConfig(Model):
 class SdkMetadata(Model):
     """What Fedgrove's SDK adds to an upload's metadata."""
 
-    trained_on: int | None = Field(None, description="The number of the lane it started from.")
-    joined_after: int | None = Field(None, description="The last lane closed when it connected.")
+    trained_on: LaneNumber | None = Field(None, description="The lane that gave its model.")
+    joined_after: LaneNumber | None = Field(None, description="The last lane closed at its start.")
     buffers: list[str] = Field(default_factory=list, description="Fields never to step.")
 
 

@@ -71,7 +71,7 @@ class Leaf(Model):
     name: str
     created_at: datetime
     last_seen_at: datetime | None
-    rounds_missed: int = Field(description="Results of this run, since it joined, without it.")
+    rounds_missed: int = Field(description="Results, since it was added, that it had no part in.")
     uploaded: bool = Field(description="Whether the open lane holds an upload of its.")
 
 

@@ -67,7 +67,7 @@ class Inflated:
             offered = self._source.ready[: most + 1024]
             try:
                 piece = inflater.decompress(offered, most)
-            except isal_zlib.error:
+            except isal_zlib.error:  # type: ignore[misc]  # Its stub omits the base class.
                 raise BadArchive("has damaged compressed data") from None
             unread = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             self._source.take(len(offered) - len(unread))

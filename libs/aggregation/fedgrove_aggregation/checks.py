@@ -1,0 +1,130 @@
+"""Finds what is wrong with a lane from its layouts and weightings, before any arithmetic."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from fedgrove_aggregation.findings import Finding, Sender, name_fields, name_leaves
+from fedgrove_aggregation.operations import Operation
+from fedgrove_aggregation.services import Method
+from fedgrove_schema.layout import Field, Layout, name_order
+from fedgrove_schema.refusals import Reason
+
+_ASPECTS: dict[Reason, Callable[[Field], str]] = {
+    "shape_mismatch": lambda field: f"shape {field.shape}",
+    "dtype_mismatch": lambda field: f"dtype {field.type_name}",
+}
+
+
+class Lane:
+    """A lane's senders, in order of arrival. Those of one layout are examined once, together."""
+
+    def __init__(self, senders: Sequence[Sender], run_layout: Layout | None = None) -> None:
+        self.senders = senders
+        self._run_layout = run_layout
+        alike: dict[str, list[Sender]] = defaultdict(list)
+        for sender in senders:
+            alike[sender.layout.signature].append(sender)
+        self._groups = list(alike.values())
+        #: Each field as the run has it or, failing that, as it was first sent.
+        self.fields: dict[str, Field] = {}
+        for group in reversed(self._groups):
+            self.fields |= group[0].layout.by_name
+        self.fields |= run_layout.by_name if run_layout else {}
+        self._names = sorted(self.fields, key=name_order)
+
+    def disagreements(self, method: Method) -> list[Finding]:
+        """Return the faults that leave nothing to combine."""
+        found = [*self._presence(method), *self._mismatches()]
+        if absent := sorted(method.assigned - self.fields.keys()):
+            text = f"{name_fields(absent)} assigned in field_primitives, but sent by no leaf"
+            found.append(Finding("field_absent", text, absent, ()))
+        return found
+
+    def misfits(self, method: Method) -> list[Finding]:
+        """Return the fields that their operation cannot be applied to."""
+        weightless = not any(sender.weighting for sender in self.senders)
+        faults: dict[tuple[Reason, str], list[str]] = defaultdict(list)
+        for name in self._names:
+            if (operation := method.operation_for(name)) is None:
+                continue
+            if operation.weighted and weightless:
+                why = f"{operation.name} needs weightings, and those of the uploads total 0"
+                faults["zero_weighting", why].append(name)
+            if unfit := _unfit(operation, self.fields[name]):
+                faults["unsupported_operation", unfit].append(name)
+        return [
+            Finding(reason, f"{name_fields(names)}: {why}", names, self.senders)
+            for (reason, why), names in faults.items()
+        ]
+
+    def _presence(self, method: Method) -> Iterator[Finding]:
+        expected = self._run_layout.by_name if self._run_layout else self.fields
+        cases: dict[tuple[bool, bool, tuple[bool, ...]], list[str]] = defaultdict(list)
+        for name in self._names:
+            sent = tuple(name in group[0].layout.by_name for group in self._groups)
+            cases[method.operation_for(name) is None, name in expected, sent].append(name)
+        for (unassigned, belongs, sent), names in cases.items():
+            have = self._members(sent)
+            lack = self._members([not flag for flag in sent])
+            fields, involved = name_fields(names), [*lack, *have]
+            if unassigned:
+                text = f"no operation is assigned to {fields}, sent by {name_leaves(have)}"
+                yield Finding("unassigned_field", text, names, have)
+            if lack:
+                others = f"sent by {name_leaves(have)}" if have else "part of this run's model"
+                text = f"{fields} not sent by {name_leaves(lack)}, but {others}"
+                advice = "; assigning an operation will not help" if unassigned else ""
+                yield Finding("field_missing", text + advice, names, involved)
+            elif not belongs:
+                text = f"{fields} sent by {name_leaves(have)}, but not part of this run's model"
+                yield Finding("field_missing", text, names, involved)
+
+    def _mismatches(self) -> Iterator[Finding]:
+        if len(self._groups) == 1 and not self._run_layout:
+            return
+        for reason, aspect in _ASPECTS.items():
+            cases: dict[tuple[str, str, tuple[str | None, ...]], list[str]] = defaultdict(list)
+            for name in self._names:
+                fields = (group[0].layout.by_name.get(name) for group in self._groups)
+                seen = tuple(field and aspect(field) for field in fields)
+                expected = aspect(self.fields[name])
+                for found in dict.fromkeys(seen):
+                    if found and found != expected:
+                        cases[expected, found, seen].append(name)
+            for (expected, found, seen), names in cases.items():
+                odd = self._members([each == found for each in seen])
+                usual = self._members([each == expected for each in seen])
+                source = f"from {name_leaves(usual)}" if usual else "in this run's model"
+                text = (
+                    f"{name_fields(names)} with {found} from {name_leaves(odd)}, "
+                    f"but {expected} {source}"
+                )
+                yield Finding(reason, text, names, [*odd, *usual])
+
+    def _members(self, chosen: Sequence[bool]) -> list[Sender]:
+        return [s for group, flag in zip(self._groups, chosen, strict=True) if flag for s in group]
+
+
+def _unfit(operation: Operation, field: Field) -> str | None:
+    if field.dtype.kind not in operation.kinds:
+        return f"{operation.name} cannot combine dtype {field.type_name}"
+    if operation.shapes and field.shape != operation.shapes[0]:
+        return f"{operation.name} takes shape {operation.shapes[0]}, not {field.shape}"
+    return None
+
+
+def differences(layout: Layout, expected: Layout, most: int = 5) -> str:
+    """Say how one upload's layout departs from its run's."""
+    faults = []
+    if missing := [name for name in expected.by_name if name not in layout.by_name]:
+        faults.append(f"it lacks {name_fields(missing)}")
+    if extra := [name for name in layout.by_name if name not in expected.by_name]:
+        faults.append(f"it adds {name_fields(extra)}")
+    faults += [
+        f"{field.name!r} has {aspect(field)}, not {aspect(usual)}"
+        for field in layout.fields
+        if (usual := expected.by_name.get(field.name))
+        for aspect in _ASPECTS.values()
+        if aspect(field) != aspect(usual)
+    ]
+    return "; ".join(faults[:most]) + (f"; and {len(faults) - most} more" if faults[most:] else "")

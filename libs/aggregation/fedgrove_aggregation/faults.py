@@ -1,0 +1,65 @@
+"""Gathers the faults that only the values show, and traces them to fields and leaves."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedgrove_aggregation.findings import Finding, Sender, name_fields, name_leaves
+from fedgrove_aggregation.plan import Span
+from fedgrove_schema.layout import Array
+from fedgrove_schema.refusals import Reason
+
+_MOST_VALUES, _MOST_VERSIONS, _MOST_CHARACTERS, _MOST_QUOTED_FIELDS = 16, 6, 300, 8
+
+
+class Faults:
+    def __init__(self, senders: Sequence[Sender]) -> None:
+        """`senders` are in the order of the rows."""
+        self._senders = senders
+        self._fields: dict[Reason, dict[str, str | None]] = defaultdict(dict)
+        self._infinite = np.zeros(len(senders), bool)
+
+    def __bool__(self) -> bool:
+        return bool(self._fields)
+
+    def note(self, reason: Reason, span: Span, values: Array, bad: Array) -> None:
+        """Record that the columns `bad` of a span's `values` have no right answer."""
+        noted = self._fields[reason]
+        if reason == "non_finite":
+            self._infinite |= np.isinf(values[:, bad]).any(axis=1)
+        if span.name not in noted:
+            quote = reason == "must_match" and len(noted) < _MOST_QUOTED_FIELDS
+            noted[span.name] = self._versions(span, values, bad) if quote else None
+
+    def findings(self) -> list[Finding]:
+        found = []
+        for name, versions in self._fields.get("must_match", {}).items():
+            text = f"the sites disagree about {name!r}{versions or ''}"
+            found.append(Finding("must_match", text, [name], self._senders))
+        if names := list(self._fields.get("overflow", ())):
+            text = f"the sum of {name_fields(names)} does not fit a 64-bit integer"
+            found.append(Finding("overflow", text, names, self._senders))
+        if names := list(self._fields.get("non_finite", ())):
+            infinite = [self._senders[row] for row in np.flatnonzero(self._infinite).tolist()]
+            text = f"{name_fields(names)} would be infinite or undefined in the result"
+            text += f"; infinities came from {name_leaves(infinite)}" if infinite else ""
+            found.append(Finding("non_finite", text, names, infinite or self._senders))
+        return found
+
+    def _versions(self, span: Span, values: Array, bad: Array) -> str:
+        """Quote each site's value: whole if it is short, and otherwise from where they part."""
+        whole = span.length == self._senders[0].layout.by_name[span.name].size <= _MOST_VALUES
+        first = 0 if whole else int(bad.argmax())
+        versions: dict[str, list[Sender]] = defaultdict(list)
+        for sender, row in zip(self._senders, values[:, first : first + _MOST_VALUES], strict=True):
+            versions[repr(row.item() if whole and len(row) == 1 else row.tolist())].append(sender)
+        rarest_first = sorted(versions.items(), key=lambda version: len(version[1]))
+        quoted = [
+            f"{name_leaves(senders)} = {value[:_MOST_CHARACTERS]}"
+            for value, senders in rarest_first[:_MOST_VERSIONS]
+        ]
+        if len(versions) > _MOST_VERSIONS:
+            quoted.append(f"and {len(versions) - _MOST_VERSIONS} other values")
+        where = "" if whole else f", from element {span.start + first}"
+        return f"{where}: {'; '.join(quoted)}"

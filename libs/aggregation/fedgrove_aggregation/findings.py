@@ -1,0 +1,97 @@
+"""What is wrong with a round, and the refusal that says all of it at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+from uuid import UUID
+
+from fedgrove_schema.layout import Layout
+from fedgrove_schema.refusals import Reason, Refusal
+
+# A message names this many of each, and counts the rest. The lists beside it are whole.
+_MOST_FIELDS, _MOST_LEAVES, _MOST_FINDINGS = 24, 6, 8
+
+_REMEDIES: dict[Reason, str] = {
+    "unassigned_field": (
+        "Assign an operation to each field that every leaf sends, and save; no default is guessed."
+    ),
+    "field_missing": (
+        "Make every site send the same fields. The remedy is at the sites: no setting combines a "
+        "field that only some of them send."
+    ),
+    "field_absent": "Remove these fields from field_primitives, or make the sites send them.",
+    "shape_mismatch": "Make every site send each field in the same shape.",
+    "dtype_mismatch": "Make every site send each field in the same type; 4 and 4.0 differ.",
+    "must_match": "Correct the site whose value differs.",
+    "zero_weighting": (
+        "Send a positive weighting with the uploads or, on a per-field branch, assign an "
+        "operation that needs none."
+    ),
+    "unsupported_operation": "Choose an operation that fits the field, or change the field.",
+    "overflow": "Send smaller values, or send them as floats.",
+    "non_finite": "Find the site whose values are infinite or far too large, and correct it.",
+}
+_OUT_OF_STEP = (
+    "The sites are not at the same step of the same job: run it again at every site, with the "
+    "same columns and arguments."
+)
+_RESUME = "The round is lost and the run is paused: start it again, and have the leaves upload."
+
+
+class Sender(NamedTuple):
+    leaf_id: UUID
+    leaf_name: str
+    layout: Layout
+    weighting: float
+
+
+class Finding(NamedTuple):
+    reason: Reason
+    text: str
+    fields: Sequence[str]
+    senders: Sequence[Sender]
+
+
+def refuse(findings: Sequence[Finding], *, fixed_fields: bool = False) -> Refusal:
+    """Word a refusal. `fixed_fields` says that the SDK chose the fields, so no setting is wrong."""
+    by_reason = {
+        reason: found
+        for reason in get_args(Reason)
+        if (found := [finding for finding in findings if finding.reason == reason])
+    }
+    remedies = {
+        reason: _OUT_OF_STEP if fixed_fields and _shows_disagreement(reason) else _REMEDIES[reason]
+        for reason in by_reason
+    }
+    lines = ["Aggregation blocked."]
+    for reason, found in by_reason.items():
+        lines += [f"{reason}: {finding.text}." for finding in found[:_MOST_FINDINGS]]
+        if left_out := found[_MOST_FINDINGS:]:
+            names = list(dict.fromkeys(name for finding in left_out for name in finding.fields))
+            lines.append(f"{reason}: likewise {name_fields(names)}.")
+    remedy = " ".join([*dict.fromkeys(remedies.values()), _RESUME])
+    reason, found = next(iter(by_reason.items()))
+    return Refusal(
+        reason=reason,
+        message="\n".join([*lines, remedy]),
+        remedy=remedy,
+        fields=sorted({name for finding in found for name in finding.fields}),
+        leaves=list({sender.leaf_id: None for finding in found for sender in finding.senders}),
+    )
+
+
+def _shows_disagreement(reason: Reason) -> bool:
+    return get_args(Reason).index(reason) <= get_args(Reason).index("must_match")
+
+
+def name_fields(names: Sequence[str]) -> str:
+    return _listing([repr(name) for name in names[:_MOST_FIELDS]], len(names), "fields")
+
+
+def name_leaves(senders: Sequence[Sender]) -> str:
+    named = [f"leaf {sender.leaf_id} ({sender.leaf_name})" for sender in senders[:_MOST_LEAVES]]
+    return _listing(named, len(senders), "leaves")
+
+
+def _listing(shown: list[str], total: int, plural: str) -> str:
+    more = f" and {total - len(shown):,} more {plural}" if total > len(shown) else ""
+    return ", ".join(shown) + more
