@@ -1,0 +1,116 @@
+"""Connections to PostgreSQL, and its schema."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import asyncpg
+from pydantic import BaseModel
+
+from fedgrove_backend.settings import Settings
+from fedgrove_schema.problems import NotFound
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Connection[Any]
+    Pool: TypeAlias = asyncpg.Pool[Any]
+else:
+    Connection, Pool = asyncpg.Connection, asyncpg.Pool
+
+#: For a single statement, which needs no transaction.
+Queryable: TypeAlias = Pool | Connection
+
+#: Raised when PostgreSQL is down, starting, stopping, full or too slow.
+OUTAGES = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.InterfaceError,
+)
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_MIGRATION_LOCK = 0x66656467
+_TIMEOUT_S = 20
+
+
+class SchemaMismatch(Exception):
+    pass
+
+
+@asynccontextmanager
+async def connect(settings: Settings) -> AsyncIterator[Pool]:
+    pool = await asyncpg.create_pool(
+        settings.database_url.get_secret_value(),
+        min_size=0,
+        max_size=settings.database_connections,
+        timeout=5,
+        command_timeout=_TIMEOUT_S,
+        init=_use_json,
+        reset=_keep_session,
+        # A frozen process must not hold a branch's lock for ever.
+        server_settings={"idle_in_transaction_session_timeout": "10s", "jit": "off"},
+    )
+    try:
+        yield pool
+    finally:
+        pool.terminate()
+
+
+async def _use_json(connection: Connection) -> None:
+    for name in ("json", "jsonb"):
+        await connection.set_type_codec(
+            name, schema="pg_catalog", encoder=_encode, decoder=json.loads
+        )
+
+
+def _encode(value: object) -> str:
+    if isinstance(value, BaseModel):
+        return value.model_dump_json()
+    return json.dumps(value, default=str)
+
+
+async def _keep_session(_: Connection) -> None:
+    """Skip asyncpg's reset, a round trip per use: nothing here leaves state on a session."""
+
+
+async def one_row(database: Queryable, query: str, *arguments: object) -> Any:
+    """Fetch a row that is there unless its tree, branch or leaf has just been deleted."""
+    row = await database.fetchrow(query, *arguments)
+    if row is None:
+        raise NotFound("It no longer exists; check its id.")
+    return row
+
+
+async def migrate(settings: Settings) -> None:
+    """Bring the schema up to date. Replicas may race to do it."""
+    from pogo_core.util.migrate import apply  # Slow to import, and the services never need it.
+
+    connection = await asyncpg.connect(settings.database_url.get_secret_value(), timeout=5)
+    try:
+        await connection.execute("SELECT pg_advisory_lock($1)", _MIGRATION_LOCK)
+        await _pending_migrations(connection)
+        await apply(connection, _MIGRATIONS, schema_name="public")
+    finally:
+        await connection.close()
+
+
+async def check_schema(database: Queryable) -> None:
+    if await _pending_migrations(database):
+        raise SchemaMismatch("The database's schema is out of date; run `fedgrove migrate`.")
+
+
+async def _pending_migrations(database: Queryable) -> set[str]:
+    known = {path.stem for path in _MIGRATIONS.glob("*.sql")}
+    try:
+        applied = {
+            row[0] for row in await database.fetch("SELECT migration_id FROM _pogo_migration")
+        }
+    except asyncpg.UndefinedTableError:
+        return known
+    if newer := applied - known:
+        raise SchemaMismatch(
+            f"The database was migrated by a newer Fedgrove ({max(newer)}); upgrade this one."
+        )
+    return known - applied

@@ -1,0 +1,141 @@
+"""Runs services in a process: one HTTP port, health checks and a clean shutdown."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import uvicorn
+import uvloop
+from fastapi import APIRouter, FastAPI
+from fastapi_offline import FastAPIOffline
+
+from fedgrove_backend import database, telemetry
+from fedgrove_backend.backend import Backend, connect, every, running
+from fedgrove_backend.body_limit import BodyLimit
+from fedgrove_backend.leaf_auth import LeafAuth
+from fedgrove_backend.responses import handle_failures
+from fedgrove_backend.settings import Settings
+from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.problems import Failure
+
+_GRACE_S = 20
+
+
+@dataclass(frozen=True)
+class Service:
+    routers: Sequence[APIRouter] = ()
+    #: Each runs until the process stops.
+    chores: Sequence[Coroutine[Any, Any, None]] = ()
+    #: Whether it waits on `Backend.wakeups`.
+    hears_notices: bool = False
+
+
+def serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settings) -> None:
+    """Run the services until SIGINT or SIGTERM."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    logging.getLogger("aiormq").setLevel(logging.CRITICAL)  # The bus reports outages itself.
+    telemetry.configure("fedgrove-" + "-".join(builders))
+    uvloop.run(_serve(builders, settings))
+
+
+async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settings) -> None:
+    async with connect(settings) as backend:
+        await _await_database(backend)
+        services = [build(backend) for build in builders.values()]
+        chores = [chore for service in services for chore in service.chores]
+        chores.append(every(10, backend.store.spools.clear))
+        if any(service.hears_notices for service in services):
+            backend.bus.listen("notice.*", backend.wakeups.hear)
+            backend.bus.listen("uploads.replaced", backend.wakeups.hear)
+            chores.append(every(2, backend.wakeups.recover))
+        server = _Server(_app(backend, services), backend)
+        inherited = None if settings.listen_fd is None else socket.socket(fileno=settings.listen_fd)
+        async with (
+            running(backend.bus.run(), every(0.5, backend.outbox.mark_published)),
+            running(*chores),
+        ):
+            await server.serve([inherited] if inherited else None)
+
+
+async def _await_database(backend: Backend) -> None:
+    while True:
+        try:
+            return await database.check_schema(backend.pool)
+        except database.OUTAGES as outage:
+            logging.getLogger(__name__).warning("Waiting for the database: %r", outage)
+            await asyncio.sleep(0.5)
+
+
+def _app(backend: Backend, services: Sequence[Service]) -> FastAPI:
+    app = FastAPIOffline(
+        title="Fedgrove",
+        version=version("fedgrove"),
+        redoc_url=None,
+        redirect_slashes=False,
+        strict_content_type=False,  # The published client sends JSON with no Content-Type.
+        responses={"4XX": {"model": Failure}, "5XX": {"model": Failure}},
+        telemetry={"metrics": False, "logs": False, "operation_spans": False},
+    )
+    app.state.leaf_auth = LeafAuth(backend.pool)
+    app.state.backend = backend
+    app.add_middleware(BodyLimit, backend.settings.max_json_bytes)
+    handle_failures(app)
+    for service in services:
+        for router in service.routers:
+            app.include_router(router)
+
+    @app.get("/healthz", tags=["health"])
+    async def live() -> Reply[str]:
+        """The process is alive."""
+        return Reply(data="alive")
+
+    @app.get("/readyz", tags=["health"])
+    async def ready() -> Reply[str]:
+        """The database, the broker and the object store all answer."""
+        async with asyncio.timeout(5):
+            await backend.check()
+        return Reply(data="ready")
+
+    return app
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, backend: Backend) -> None:
+        settings = backend.settings
+        super().__init__(
+            uvicorn.Config(
+                app,
+                host=settings.host,
+                port=settings.port,
+                http="httptools",
+                ws="websockets-sansio",
+                ws_ping_interval=settings.ping_interval_s,
+                ws_ping_timeout=settings.ping_timeout_s,
+                ws_per_message_deflate=False,  # It costs memory per socket, and frames are tiny.
+                ws_max_size=4096,
+                lifespan="off",
+                log_config=None,
+                log_level="warning",  # Lower levels log URLs, which carry tickets and links.
+                server_header=False,
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=_GRACE_S,
+                backlog=4096,
+            )
+        )
+        self._wakeups = backend.wakeups
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._wakeups.close()
+        await super().shutdown(sockets)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Any:
+        # Uvicorn would raise the signal again on leaving, before the chores have been wound up.
+        with super().capture_signals():
+            yield
+            self._captured_signals.clear()

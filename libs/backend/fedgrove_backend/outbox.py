@@ -1,0 +1,103 @@
+"""Events: written in the transaction that causes them, and published once it has committed."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from fedgrove_backend import telemetry
+from fedgrove_backend.bus import Bus
+from fedgrove_backend.database import Connection, Pool, Queryable
+from fedgrove_schema.events import Event, EventBody
+from fedgrove_schema.problems import Unavailable
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Transaction:
+    sql: Connection
+    events: list[Event] = field(default_factory=list)
+
+    async def emit(self, branch_id: UUID, body: EventBody) -> None:
+        parent = telemetry.traceparent()
+        position = await self.sql.fetchval(
+            """
+            WITH branch AS (
+                UPDATE branches SET last_position = last_position + 1 WHERE id = $1
+                RETURNING last_position
+            )
+            INSERT INTO events (branch_id, position, type, body, traceparent)
+            SELECT $1, last_position, $2, $3, $4 FROM branch RETURNING position
+            """,
+            *(branch_id, body.type, body, parent),
+        )
+        self.events.append(
+            Event(branch_id=branch_id, position=position, body=body, traceparent=parent)
+        )
+
+
+class Outbox:
+    def __init__(self, pool: Pool, bus: Bus) -> None:
+        self._pool, self._bus = pool, bus
+        self._publishing: set[asyncio.Task[None]] = set()
+        self._published: list[Event] = []
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self._pool.acquire(timeout=20) as sql, sql.transaction():
+            transaction = Transaction(sql)
+            yield transaction
+        for event in transaction.events:
+            # The caller need not wait for the broker: the row is safe, and `relay` will see it.
+            task = asyncio.create_task(self._publish(event))
+            self._publishing.add(task)
+            task.add_done_callback(self._publishing.discard)
+
+    async def _publish(self, event: Event) -> None:
+        try:
+            await self._bus.publish(event)
+        except Unavailable:
+            logger.warning("An event of type %s is left for the relay", event.body.type)
+        else:
+            self._published.append(event)
+
+    async def mark_published(self) -> None:
+        """Record what the broker has confirmed. Called often, so that one commit serves many."""
+        events, self._published = self._published, []
+        if events:
+            await self._pool.execute(
+                """
+                UPDATE events SET published = true
+                WHERE (branch_id, position) IN (SELECT * FROM unnest($1::uuid[], $2::bigint[]))
+                """,
+                [event.branch_id for event in events],
+                [event.position for event in events],
+            )
+
+    async def relay(self) -> None:
+        """Publish the events that a crash or an outage left behind."""
+        self._bus.check()
+        rows = await self._pool.fetch(
+            """
+            SELECT branch_id, position, body, traceparent FROM events
+            WHERE NOT published AND created_at < now() - interval '2 seconds'
+            ORDER BY created_at LIMIT 1000
+            """
+        )
+        await asyncio.gather(*(self._publish(Event(**row)) for row in rows))
+        await self.mark_published()
+
+
+async def notices_after(database: Queryable, branch_id: UUID, position: int) -> list[Event]:
+    """Return, in order, the events that leaves are told of."""
+    rows = await database.fetch(
+        """
+        SELECT branch_id, position, body, traceparent FROM events
+        WHERE branch_id = $1 AND position > $2 AND type LIKE 'notice.%' ORDER BY position
+        """,
+        *(branch_id, position),
+    )
+    return [Event(**row) for row in rows]

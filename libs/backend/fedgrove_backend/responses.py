@@ -1,0 +1,66 @@
+"""Turns every failure into the API's one form of error."""
+
+import errno
+import logging
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from fedgrove_backend import database
+from fedgrove_schema.model import explain
+from fedgrove_schema.problems import Failure, Invalid, NotFound, Problem, Unavailable
+
+logger = logging.getLogger(__name__)
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+_HTTP_ERRORS = {
+    400: (422, "invalid_request", "The body is not readable JSON; check its encoding and depth."),
+    404: (404, "not_found", "There is nothing at this path; the API is described at /docs."),
+    405: (405, "method_not_allowed", "This path does not take that method; see /docs."),
+}
+
+
+def handle_failures(app: FastAPI) -> None:
+    expected = (Problem, RequestValidationError, HTTPException, ClientDisconnect)
+    for kind in (*expected, *database.OUTAGES, Exception):
+        app.add_exception_handler(kind, _respond)
+
+
+async def _respond(_: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        usual = (
+            error.status_code,
+            "too_large" if error.status_code == 413 else "error",
+            error.detail,
+        )
+        status, code, message = _HTTP_ERRORS.get(error.status_code, usual)
+        return _failure(status, code, message, dict(error.headers or {}))
+    if problem := _as_problem(error):
+        return _failure(problem.status, problem.code, str(problem), _HEADERS.get(problem.status))
+    return _failure(500, "internal_error", "The server failed; its log has the cause.", None)
+
+
+def _as_problem(error: Exception) -> Problem | None:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, RequestValidationError):
+        if any(fault["loc"][0] == "path" for fault in error.errors()):
+            return NotFound("Nothing has that id; ids are UUIDs.")
+        return Invalid(f"The request is invalid: {explain(error.errors())}.")
+    if isinstance(error, ClientDisconnect):
+        return Invalid("The request was cut short; send it again.")
+    if not isinstance(error, database.OUTAGES):
+        return None
+    logger.warning("A request met an outage: %r", error)
+    if getattr(error, "errno", None) == errno.ENOSPC or getattr(error, "sqlstate", "") == "53100":
+        return Unavailable("The server's disk is full; ask the operator to make room.", "disk_full")
+    return Unavailable("The database is unreachable; try again shortly.")
+
+
+def _failure(status: int, code: str, message: str, headers: dict[str, str] | None) -> JSONResponse:
+    # Messages quote names from the request, which may hold half a surrogate pair.
+    text = message.encode(errors="replace").decode()
+    return JSONResponse(Failure(error=text, code=code).model_dump(), status, headers)

@@ -1,0 +1,51 @@
+"""A service's settings, read from `FEDGROVE_*` variables."""
+
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+GIB = 1024**3
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FEDGROVE_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    database_url: SecretStr = Field(description="PostgreSQL, as a `postgresql://` URL.")
+    database_connections: int = Field(10, gt=0, description="The most that one process opens.")
+    broker_url: SecretStr = Field(description="RabbitMQ, as an `amqp://` or `amqps://` URL.")
+    storage_url: str = Field(description="MinIO or another S3 server, as an `http(s)://` URL.")
+    storage_access_key: str = Field(description="The S3 access key.")
+    storage_secret_key: SecretStr = Field(description="The S3 secret key.")
+    storage_bucket: str = Field("fedgrove", description="A bucket that holds nothing else.")
+    storage_region: str = Field("us-east-1", description="The bucket's region.")
+    secret: SecretStr = Field(
+        min_length=32, description="Signs download links. The same on every replica."
+    )
+    admin_api_key: SecretStr | None = Field(
+        None, min_length=32, description="The first operator's key, which `migrate` installs."
+    )
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, description="The port to listen on.")
+    listen_fd: int | None = Field(None, description="An inherited socket to listen on instead.")
+    public_url: str | None = Field(
+        None, description="How leaves reach the platform. Unset, it is taken from each request."
+    )
+
+    max_upload_bytes: int = Field(
+        32 * GIB, gt=0, description="The largest upload, both as sent and once inflated."
+    )
+    max_fields: int = Field(100_000, gt=0, description="The most arrays in one upload.")
+    max_json_bytes: int = Field(8 * 1024**2, gt=0, description="The largest JSON request.")
+    stalled_upload_s: float = Field(120, gt=0, description="The longest silence within an upload.")
+
+    link_ttl_s: int = Field(60, gt=0, description="How long a download link works.")
+    ticket_ttl_s: float = Field(60, gt=0, description="How long a websocket ticket works.")
+    ping_interval_s: float = Field(20, gt=0, description="The time between websocket pings.")
+    ping_timeout_s: float = Field(20, gt=0, description="How long a ping may go unanswered.")
+    lease_s: float = Field(8, gt=0, description="How long a silent worker keeps its aggregation.")
+    orphan_scan_s: float = Field(600, gt=0, description="The time between scans of the bucket.")
+    orphan_grace_s: float = Field(
+        3600, gt=0, description="How long an object may exist before a row refers to it."
+    )
