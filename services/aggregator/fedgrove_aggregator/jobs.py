@@ -1,0 +1,104 @@
+"""Takes a pending lane under a lease, so that one worker owns it and a dead one loses it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+from uuid import UUID, uuid4
+
+from fedgrove_aggregation.findings import Sender
+from fedgrove_backend import branches, layouts
+from fedgrove_backend.branches import BranchState
+from fedgrove_backend.database import Pool
+from fedgrove_backend.storage import StoredObject
+from fedgrove_schema.layout import Layout
+
+
+class Lease(NamedTuple):
+    branch_id: UUID
+    lane_id: UUID
+    id: UUID
+    #: Counts the workers that took the lane and neither finished nor gave it back, and this one.
+    attempt: int
+
+
+class Upload(NamedTuple):
+    sender: Sender
+    payload: StoredObject
+    traceparent: str | None
+
+
+@dataclass(frozen=True)
+class Job:
+    branch: BranchState
+    #: In order of arrival.
+    uploads: list[Upload]
+    #: The layout of the run's model, once it has one.
+    model_layout: Layout | None
+
+
+async def claim(pool: Pool, lane_id: UUID, lease_s: float) -> Lease | None:
+    """Take the lane if it is pending, unowned and next: a branch's rounds finish in order."""
+    row = await pool.fetchrow(
+        """
+        UPDATE lanes SET lease_id = $2, attempts = attempts + 1,
+            lease_until = clock_timestamp() + $3 * interval '1 s'
+        WHERE id = $1 AND status = 'pending'
+        AND (lease_id IS NULL OR lease_until <= clock_timestamp())
+        AND NOT EXISTS (
+            SELECT FROM lanes earlier WHERE earlier.branch_id = lanes.branch_id
+            AND earlier.status = 'pending' AND earlier.number < lanes.number
+        )
+        RETURNING branch_id, id, lease_id, attempts
+        """,
+        *(lane_id, uuid4(), lease_s),
+    )
+    return Lease(*row) if row else None
+
+
+async def renew(pool: Pool, lease: Lease, lease_s: float) -> bool:
+    """Return whether the lane is still this worker's to finish."""
+    return bool(
+        await pool.fetchval(
+            """
+            UPDATE lanes SET lease_until = clock_timestamp() + $3 * interval '1 s'
+            WHERE id = $1 AND lease_id = $2 AND status = 'pending' RETURNING true
+            """,
+            *(lease.lane_id, lease.id, lease_s),
+        )
+    )
+
+
+async def give_back(pool: Pool, lease: Lease) -> None:
+    """Release a lane that is not to blame. The sweeper announces it again."""
+    await pool.execute(
+        """
+        UPDATE lanes SET lease_id = NULL, lease_until = now(), attempts = attempts - 1
+        WHERE id = $1 AND lease_id = $2
+        """,
+        *(lease.lane_id, lease.id),
+    )
+
+
+async def load(pool: Pool, lease: Lease) -> Job | None:
+    """Return None if a stop has voided the lane."""
+    async with pool.acquire() as sql:
+        # In this order: if the uploads are still held, the branch was read within their run.
+        branch = await branches.read(sql, lease.branch_id)
+        rows = await sql.fetch(
+            """
+            SELECT u.id, size, crc, leaf_id, name, layout_digest, weighting, traceparent
+            FROM uploads u JOIN leaves ON leaves.id = leaf_id
+            WHERE lane_id = $1 AND status = 'held' ORDER BY arrival
+            """,
+            lease.lane_id,
+        )
+        model = branch.run.layout_digest or ""
+        known = await layouts.load(sql, branch.id, [model, *(r["layout_digest"] for r in rows)])
+    uploads = [
+        Upload(
+            Sender(row["leaf_id"], row["name"], known[row["layout_digest"]], row["weighting"]),
+            StoredObject(id=row["id"], size=row["size"], crc=row["crc"]),
+            row["traceparent"],
+        )
+        for row in rows
+    ]
+    return Job(branch, uploads, known.get(model)) if uploads else None

@@ -1,0 +1,13 @@
+"""Puts the aggregator together."""
+
+from fedgrove_aggregator.worker import Worker
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.host import Service
+
+
+def build(backend: Backend) -> Service:
+    worker = Worker(backend)
+    # Each lane in hand holds one window of memory, and a small lane's window is small.
+    backend.bus.work("lane.small", worker.handle, at_once=4)
+    backend.bus.work("lane.large", worker.handle, at_once=2)
+    return Service(chores=[worker.hand_back_on_exit()])

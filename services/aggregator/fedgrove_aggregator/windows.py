@@ -1,0 +1,147 @@
+"""Runs a plan: reads each window from every payload, combines it on threads, and hands it on."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from fedgrove_aggregation.blocks import Block, Combiner
+from fedgrove_aggregation.faults import Faults
+from fedgrove_aggregation.plan import Plan, Segment, slot_dtype
+from fedgrove_aggregator.payloads import Payload, extents
+from fedgrove_backend.storage import ObjectStore
+from fedgrove_schema.layout import Array, DType
+
+T = TypeVar("T")
+
+WINDOW_BYTES = 32 * 1024**2
+#: A block's values and float64 temporaries should stay in the processor's cache.
+_BLOCK_COLUMNS, _BLOCK_BYTES = 32768, 1024**2
+_ALIGNMENT = 64
+_READERS = 3
+_CORES = min(os.cpu_count() or 1, 8)
+_THREADS = ThreadPoolExecutor(_CORES, thread_name_prefix="combine")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    #: One per row.
+    uploads: Sequence[Payload]
+    #: The last result and the slots, if the run has them yet.
+    state: Sequence[Payload] = ()
+
+
+async def combine(
+    store: ObjectStore, plan: Plan, inputs: Inputs, combiner: Combiner, faults: Faults
+) -> AsyncIterator[list[Block]]:
+    """Yield each window's blocks, filled. They are overwritten by the next window."""
+    rows, slots = len(inputs.uploads), combiner.step.slot_count if combiner.step else 0
+    memory = _Memory()
+    for window in plan.windows(rows + bool(inputs.state), slots, WINDOW_BYTES):
+        memory.rewind()
+        blocks = [memory.block(segment, rows, slots, bool(inputs.state)) for segment in window]
+        await _share(store.run, _READERS, _reads(inputs, window, blocks))
+        sums = [
+            partial(_combine_columns, combiner, segment, block, columns)
+            for segment, block in zip(window, blocks, strict=True)
+            for columns in _columns(block)
+        ]
+        on_threads = partial(asyncio.get_running_loop().run_in_executor, _THREADS)
+        for notes in await _share(on_threads, _CORES, sums):
+            for note in notes:
+                note(faults)
+        yield blocks
+    for payload in (*inputs.uploads, *inputs.state):
+        payload.verify()
+
+
+def _reads(inputs: Inputs, window: list[Segment], blocks: list[Block]) -> list[Callable[[], None]]:
+    payloads = [*inputs.uploads, *inputs.state]
+    wanted = {layout: extents(layout, window) for layout in {each.layout for each in payloads}}
+
+    def read(row: int) -> None:
+        payload, beyond = payloads[row], row - len(inputs.uploads)
+        if beyond < 0:
+            places = [block.values[row] for block in blocks]
+        else:
+            places = [block.state[beyond] for block in blocks]
+        payload.read(wanted[payload.layout], places)
+
+    return [partial(read, row) for row in range(len(payloads))]
+
+
+def _columns(block: Block) -> Iterator[slice]:
+    rows, length = block.values.shape
+    if len(block.result) != length:  # Not element-wise, so it cannot be cut.
+        yield slice(0, length)
+        return
+    width = min(_BLOCK_COLUMNS, max(_BLOCK_BYTES // (rows * block.values.itemsize), 1))
+    for start in range(0, length, width):
+        yield slice(start, start + width)
+
+
+def _combine_columns(
+    combiner: Combiner, segment: Segment, block: Block, columns: slice
+) -> list[Callable[[Faults], None]]:
+    part = block.columns(columns)
+    return [
+        partial(Faults.note, reason=reason, span=span, values=part.values[:, at], bad=bad[at])
+        for reason, bad in combiner.combine(segment.recipe, part)
+        for span, at in segment.locate(columns.start, columns.stop)
+        if bad[at].any()
+    ]
+
+
+async def _share(
+    start: Callable[[Callable[[], None]], asyncio.Future[None]],
+    threads: int,
+    tasks: Sequence[Callable[[], T]],
+) -> Iterable[T]:
+    """Let a few threads work through the tasks, and return the answers in the tasks' order."""
+    answers: dict[int, T] = {}
+    queue = iter(list(enumerate(tasks)))
+
+    def work() -> None:
+        for index, task in queue:
+            answers[index] = task()
+
+    # Every thread must have let go of the window before an error is allowed out.
+    workers = [start(work) for _ in range(min(threads, len(tasks)))]
+    for outcome in await asyncio.gather(*workers, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return (answers[index] for index in range(len(tasks)))
+
+
+class _Memory:
+    """Hands out arrays from one buffer, used again for each window because fresh pages are slow."""
+
+    def __init__(self) -> None:
+        self._buffer = np.empty(WINDOW_BYTES + 64 * _ALIGNMENT, np.uint8)
+        self._used = 0
+
+    def rewind(self) -> None:
+        self._used = 0
+
+    def block(self, segment: Segment, rows: int, slots: int, has_previous: bool) -> Block:
+        recipe, length = segment.recipe, segment.length
+        shapes = recipe.operation and recipe.operation.shapes
+        return Block(
+            self._take(rows * length, recipe.dtype).reshape(rows, length),
+            self._take(int(np.prod(shapes[1])) if shapes else length, recipe.result_dtype),
+            self._take(length, recipe.dtype) if has_previous else None,
+            [self._take(length, slot_dtype(recipe.dtype)) for _ in range(slots)],
+        )
+
+    def _take(self, count: int, dtype: DType) -> Array:
+        start = self._used + -self._used % _ALIGNMENT
+        stop = start + count * dtype.itemsize
+        if stop > len(self._buffer):  # Padding between very many segments can use up the margin.
+            return np.empty(count, dtype)
+        self._used = stop
+        return self._buffer[start:stop].view(dtype)

@@ -1,0 +1,1 @@
+"""The operator API. Each module holds the routes and the SQL of one concept."""

@@ -1,0 +1,149 @@
+"""Branches and their settings."""
+
+from uuid import UUID
+
+from fastapi import APIRouter
+from pydantic import ValidationError
+
+from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_api.context import PREFIX, Limit, Servers
+from fedgrove_api.operators.access import Grant, Operator, OwnBranch, OwnTree
+from fedgrove_api.operators.paging import newest_first
+from fedgrove_backend import audit, branches
+from fedgrove_backend.database import Queryable, one_row
+from fedgrove_backend.outbox import Transaction
+from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.model import explain
+from fedgrove_schema.operator_api import Assignments, Branch, BranchSettings, NewBranch
+from fedgrove_schema.problems import Conflict, Invalid
+from fedgrove_schema.services import SERVICE, Pacing, PerField, Service
+
+router = APIRouter(prefix=PREFIX, tags=["operator"])
+
+
+async def load(database: Queryable, branch_id: UUID) -> Branch:
+    return Branch(**await one_row(database, "SELECT * FROM branches WHERE id = $1", branch_id))
+
+
+@router.post("/trees/{tree_id}/branches", status_code=201)
+async def create_branch(body: NewBranch, tree: OwnTree, backend: Servers) -> Reply[Branch]:
+    """Create a federation. Its run is stopped until it is started."""
+    _check_operations(body.service)
+    async with backend.outbox.transaction() as transaction:
+        row = await one_row(
+            transaction.sql,
+            """
+            INSERT INTO branches (tree_id, name, service, model_config)
+            VALUES ($1, $2, $3, $4) RETURNING *
+            """,
+            *(tree.id, body.name, body.service, body.shared_config or {}),
+        )
+        branch = Branch(**row)
+        detail = {"name": body.name, "service": body.service.model_dump()}
+        await audit.record(transaction, branch.id, "branch.created", tree.operator_id, **detail)
+    return Reply(data=branch)
+
+
+@router.get("/trees/{tree_id}/branches")
+async def list_branches(
+    tree: OwnTree, backend: Servers, limit: Limit = 100, before: UUID | None = None
+) -> Reply[list[Branch]]:
+    """A tree's branches, newest first."""
+    select = "SELECT * FROM branches WHERE tree_id = $1"
+    rows = await newest_first(backend.pool, "branches", select, tree.id, limit, before)
+    return Reply(data=[Branch(**row) for row in rows])
+
+
+@router.get("/branches")
+async def list_all_branches(
+    operator: Operator, backend: Servers, limit: Limit = 100, before: UUID | None = None
+) -> Reply[list[Branch]]:
+    """The branches of all the operator's trees, newest first."""
+    select = "SELECT * FROM branches WHERE tree_id IN (SELECT id FROM trees WHERE owner_id = $1)"
+    rows = await newest_first(backend.pool, "branches", select, operator, limit, before)
+    return Reply(data=[Branch(**row) for row in rows])
+
+
+@router.get("/branches/{branch_id}")
+async def get_branch(branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+    """One branch, with its settings and its run."""
+    return Reply(data=await load(backend.pool, branch.id))
+
+
+@router.put("/branches/{branch_id}/config")
+async def configure(body: BranchSettings, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+    """Replace the settings of a stopped branch."""
+    async with backend.outbox.transaction() as transaction:
+        if (await branches.lock(transaction, branch.id)).run_status != "stop":
+            raise Conflict("These settings change only while the run is stopped; stop it first.")
+        if "shared_config" in body.model_fields_set:
+            await transaction.sql.execute(
+                "UPDATE branches SET model_config = $2 WHERE id = $1",
+                *(branch.id, body.shared_config or {}),
+            )
+        return await _save(transaction, branch, body.service, "branch.configured")
+
+
+@router.put("/branches/{branch_id}/field-primitives")
+async def assign(body: Assignments, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+    """Replace the whole map from field to operation, in any run status."""
+    async with backend.outbox.transaction() as transaction:
+        service = (await branches.lock(transaction, branch.id)).service
+        if not isinstance(service, PerField):
+            raise Conflict(
+                f"The service {service.current!r} takes no field_primitives; use 'per-field'."
+            )
+        service = service.model_copy(update={"field_primitives": body.field_primitives})
+        return await _save(transaction, branch, service, "branch.fields_assigned")
+
+
+@router.patch("/branches/{branch_id}/pacing")
+async def pace(body: Pacing, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+    """Change the quorum, the deadline or the expiry during a pause, and keep the run."""
+    async with backend.outbox.transaction() as transaction:
+        state = await branches.lock(transaction, branch.id)
+        if state.run_status == "start":
+            raise Conflict(
+                "The quorum, deadline and expiry cannot change in mid-round; pause first."
+            )
+        changed = state.service.model_dump() | body.model_dump(exclude_unset=True)
+        try:
+            service = SERVICE.validate_python({k: v for k, v in changed.items() if v is not None})
+        except ValidationError as error:
+            raise Invalid(f"The settings would be invalid: {explain(error.errors())}.") from None
+        # The uploads that are waiting get the new expiry too: a long pause is why it is raised.
+        await transaction.sql.execute(
+            """
+            UPDATE uploads SET expires_at = created_at + $2 * interval '1 s'
+            WHERE lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
+            AND status = 'held' AND expires_at > clock_timestamp()
+            """,
+            *(branch.id, service.input_expiry_time_s),
+        )
+        return await _save(transaction, branch, service, "branch.pacing_changed")
+
+
+async def _save(
+    transaction: Transaction, branch: Grant, service: Service, audit_type: str
+) -> Reply[Branch]:
+    _check_operations(service)
+    row = await one_row(
+        transaction.sql,
+        "UPDATE branches SET service = $2, updated_at = now() WHERE id = $1 RETURNING *",
+        *(branch.id, service),
+    )
+    await audit.record(
+        transaction, branch.id, audit_type, branch.operator_id, service=service.model_dump()
+    )
+    return Reply(data=Branch(**row))
+
+
+def _check_operations(service: Service) -> None:
+    chosen = service.field_primitives if isinstance(service, PerField) else {}
+    for name, operation in chosen.items():
+        if operation not in OPERATIONS:
+            raise Invalid(
+                f"field_primitives gives {name!r} the unknown operation {operation[:60]!r}; "
+                f"choose from {', '.join(OPERATIONS)}.",
+                "unknown_operation",
+            )

@@ -1,0 +1,69 @@
+"""The fields that a branch's leaves send, and the operations that could combine them."""
+
+from collections import defaultdict
+from uuid import UUID
+
+from fastapi import APIRouter
+
+from fedgrove_aggregation.operations import OPERATIONS, suggested_operation
+from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.operators.access import Operator, OwnBranch
+from fedgrove_backend import branches, layouts
+from fedgrove_schema.layout import name_order
+from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.operator_api import DiscoveredField, FieldVariant, OperationInfo
+from fedgrove_schema.services import PerField
+
+router = APIRouter(prefix=PREFIX, tags=["operator"])
+
+_Senders = dict[tuple[tuple[int, ...], str], list[UUID]]
+
+
+@router.get("/operations")
+async def list_operations(_: Operator) -> Reply[list[OperationInfo]]:
+    """What a field of a per-field branch can be assigned."""
+    return Reply(data=[OperationInfo(**vars(operation)) for operation in OPERATIONS.values()])
+
+
+@router.get("/branches/{branch_id}/fields")
+async def list_fields(branch: OwnBranch, backend: Servers) -> Reply[list[DiscoveredField]]:
+    """The union of the fields in each leaf's latest upload, and of those that are assigned."""
+    # Read from the uploads' own rows, so the list cannot miss an upload that was accepted.
+    rows = await backend.pool.fetch(
+        """
+        SELECT layout_digest, array_agg(leaves.id ORDER BY arrival) FROM leaves, LATERAL (
+            SELECT layout_digest, arrival FROM uploads
+            JOIN layouts ON (layouts.branch_id, digest) = ($1, layout_digest)
+            WHERE leaf_id = leaves.id AND NOT is_fixed ORDER BY arrival DESC LIMIT 1
+        ) AS latest
+        WHERE leaves.branch_id = $1 GROUP BY layout_digest ORDER BY min(arrival)
+        """,
+        branch.id,
+    )
+    known = await layouts.load(backend.pool, branch.id, (row[0] for row in rows))
+    service = (await branches.read(backend.pool, branch.id)).service
+    assigned = service.field_primitives if isinstance(service, PerField) else {}
+
+    seen: dict[str, _Senders] = defaultdict(dict, {name: {} for name in assigned})
+    for digest, leaves in rows:
+        for field in known[digest].fields:
+            seen[field.name].setdefault((field.shape, field.type_name), []).extend(leaves)
+    uploaders = sum(len(row[1]) for row in rows)
+    names = sorted(seen, key=name_order)
+    return Reply(data=[_field(name, seen[name], assigned.get(name), uploaders) for name in names])
+
+
+def _field(name: str, senders: _Senders, operation: str | None, uploaders: int) -> DiscoveredField:
+    leaves = [leaf for group in senders.values() for leaf in group]
+    shape, dtype = next(iter(senders), (None, None))
+    variants = senders.items() if len(senders) > 1 else ()
+    return DiscoveredField(
+        name=name,
+        shape=shape,
+        dtype=dtype,
+        leaves=leaves,
+        operation=operation,
+        suggested=suggested_operation(name),
+        partial=0 < len(leaves) < uploaders,
+        variants=[FieldVariant(shape=s, dtype=d, leaves=group) for (s, d), group in variants],
+    )

@@ -1,0 +1,56 @@
+"""Starting, pausing and stopping a run."""
+
+from fastapi import APIRouter
+
+from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.operators.access import OwnBranch
+from fedgrove_backend import audit, branches
+from fedgrove_backend.branches import BranchState
+from fedgrove_backend.lanes import OpenLane
+from fedgrove_backend.outbox import Transaction
+from fedgrove_schema.events import RunChanged
+from fedgrove_schema.leaf_api import Reply, Run
+from fedgrove_schema.operator_api import RunRequest
+
+router = APIRouter(prefix=PREFIX, tags=["operator"])
+
+
+@router.put("/branches/{branch_id}/run")
+async def set_status(body: RunRequest, branch: OwnBranch, backend: Servers) -> Reply[Run]:
+    """A pause keeps everything. A stop ends the run, and discards all but its results."""
+    async with backend.outbox.transaction() as transaction:
+        state = await branches.lock(transaction, branch.id)
+        if body.status == state.run_status:
+            return Reply(data=Run(run_status=state.run_status, run_number=state.run_number))
+        stopping = body.status == "stop"
+        if stopping:
+            await _discard(transaction, state)
+        run = Run(run_status=body.status, run_number=state.run_number + stopping)
+        await branches.set_run(transaction, branch.id, RunChanged(**run.model_dump()))
+        await audit.record(
+            transaction,
+            branch.id,
+            f"run.{body.status}",
+            branch.operator_id,
+            run_number=state.run_number,
+        )
+        # During a pause the deadline may have passed, or the quorum been lowered.
+        await OpenLane.settled(transaction, await branches.lock(transaction, branch.id))
+    return Reply(data=run)
+
+
+async def _discard(transaction: Transaction, branch: BranchState) -> None:
+    await branches.set_run_state(transaction, branch, None)
+    await transaction.sql.execute(
+        """
+        WITH voided AS (
+            UPDATE lanes SET status = 'voided', finished_at = now()
+            WHERE branch_id = $1 AND status IN ('open', 'pending') RETURNING id
+        )
+        UPDATE uploads SET expires_at = least(expires_at, now()), status = CASE
+            WHEN status = 'held' AND lane_id IN (SELECT id FROM voided) THEN 'dropped' ELSE status
+        END
+        WHERE branch_id = $1 AND stored
+        """,
+        branch.id,
+    )

@@ -1,0 +1,76 @@
+"""The routes by which a leaf follows an upload and gets a result."""
+
+from uuid import UUID
+
+from fastapi import APIRouter, Response
+from itsdangerous import BadData, SignatureExpired, URLSafeTimedSerializer
+
+from fedgrove_api.context import PREFIX, Origin, Wait
+from fedgrove_api.results import records
+from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
+from fedgrove_api.results.outcomes import Outcomes
+from fedgrove_api.results.records import Result
+from fedgrove_backend import receipts
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
+from fedgrove_schema.leaf_api import DownloadLink, Outcome, Reply
+from fedgrove_schema.problems import Expired, NotFound
+
+
+def router(backend: Backend, cache: ResultCache) -> APIRouter:
+    routes = APIRouter(prefix=PREFIX, tags=["leaf"])
+    outcomes, link_ttl_s = Outcomes(backend), backend.settings.link_ttl_s
+    links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
+
+    async def collect(leaf: Leaf, aggregation_id: UUID) -> Result:
+        result = await records.find(backend.pool, leaf.branch_id, aggregation_id)
+        await cache.open(leaf.branch_id, result.stored)
+        # The receipt keeps the object, so a link works even if the result expires a moment later.
+        await receipts.record(backend.pool, [(aggregation_id, leaf.id)], link_ttl_s)
+        return result
+
+    @routes.get(
+        "/file/{file_id}/result",
+        response_class=Response,
+        responses={200: NPZ_RESPONSE, 202: {"model": Reply[Outcome]}},
+    )
+    async def result_of_upload(file_id: UUID, leaf: CurrentLeaf, wait: Wait = 0) -> Response:
+        """The result of the lane that holds this upload or, with 202, why there is none."""
+        fate = await outcomes.await_fate(leaf, file_id, wait, collecting=True)
+        if fate.result:
+            return await cache.respond(leaf.branch_id, fate.result)
+        body = Reply(data=fate.outcome).model_dump_json()
+        return Response(body, 202, media_type="application/json")
+
+    @routes.get("/file/{file_id}")
+    async def upload_status(file_id: UUID, leaf: CurrentLeaf, wait: Wait = 0) -> Reply[Outcome]:
+        """What became of an upload of this leaf's."""
+        return Reply(
+            data=(await outcomes.await_fate(leaf, file_id, wait, collecting=False)).outcome
+        )
+
+    @routes.get("/result/{aggregation_id}", response_class=Response, responses={200: NPZ_RESPONSE})
+    async def result(aggregation_id: UUID, leaf: CurrentLeaf) -> Response:
+        """A result of the leaf's branch."""
+        return await cache.respond(leaf.branch_id, await collect(leaf, aggregation_id))
+
+    @routes.get("/file/download/{aggregation_id}")
+    async def link(aggregation_id: UUID, leaf: CurrentLeaf, origin: Origin) -> Reply[DownloadLink]:
+        """A short-lived link to a result, which needs no credentials."""
+        info, stored = await collect(leaf, aggregation_id)
+        claim = [str(leaf.branch_id), info.model_dump(mode="json"), stored.model_dump(mode="json")]
+        url = f"{origin}{PREFIX}/download?signature={links.dumps(claim)}"
+        return Reply(data=DownloadLink(download_url=url))
+
+    @routes.get("/download", response_class=Response, responses={200: NPZ_RESPONSE})
+    async def download(signature: str) -> Response:
+        """Where a link leads. It needs only the object store, so it outlasts a database outage."""
+        try:
+            branch_id, info, stored = links.loads(signature, max_age=link_ttl_s)
+        except SignatureExpired:
+            raise Expired("The link has expired; ask for a new one.") from None
+        except BadData:
+            raise NotFound("This is not a link that this server gave; ask for a new one.") from None
+        return await cache.respond(UUID(branch_id), Result.from_row({**info, "result": stored}))
+
+    return routes

@@ -1,0 +1,113 @@
+"""What became of an upload."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from fedgrove_api.results.records import RESULT_COLUMNS, Result
+from fedgrove_backend import branches, receipts
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.batching import Batcher
+from fedgrove_backend.lanes import OpenLane
+from fedgrove_backend.leaf_auth import Leaf
+from fedgrove_schema.leaf_api import Outcome
+from fedgrove_schema.problems import NotFound
+
+
+class Fate(NamedTuple):
+    outcome: Outcome
+    result: Result | None = None
+    #: For an upload in an open lane: the time until it expires.
+    expires_in_s: float | None = None
+
+
+class _Question(NamedTuple):
+    leaf_id: UUID
+    file_id: UUID
+    #: Whether the asker will be sent the result, if there is one.
+    collecting: bool
+
+
+class Outcomes:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._lookups = Batcher(self._look_up)
+
+    async def await_fate(self, leaf: Leaf, file_id: UUID, wait_s: float, collecting: bool) -> Fate:
+        """Return as soon as the upload's round has ended, and after `wait_s` in any case.
+
+        One who is collecting the result of a stale upload is given the lane that superseded it.
+        """
+        wakeups, deadline = self._backend.wakeups, time.monotonic() + wait_s
+        with wakeups.watch(leaf.branch_id) as woken:
+            while True:
+                woken.clear()
+                question = _Question(leaf.id, file_id, collecting)
+                fate = await self._lookups.submit(leaf.branch_id, question)
+                if fate is None:
+                    raise NotFound("This leaf sent no such file; check its id.")
+                left_s = deadline - time.monotonic()
+                if fate.expires_in_s is not None:
+                    if fate.expires_in_s <= 0:
+                        await self._settle(leaf.branch_id)
+                        continue
+                    left_s = min(left_s, fate.expires_in_s)
+                over = fate.outcome.status not in ("waiting", "pending")
+                if over or left_s <= 0 or wakeups.closing:
+                    return fate
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(left_s):
+                        await woken.wait()
+
+    async def _settle(self, branch_id: UUID) -> None:
+        """Drop expired uploads under the lock, so no lane closes on one called dropped."""
+        async with self._backend.outbox.transaction() as transaction:
+            await OpenLane.settled(transaction, await branches.lock(transaction, branch_id))
+
+    async def _look_up(self, branch_id: UUID, questions: list[_Question]) -> list[Fate | None]:
+        pool = self._backend.pool
+        rows = await pool.fetch(
+            f"""
+            SELECT u.id, u.leaf_id, u.status AS upload_status, lanes.status, {RESULT_COLUMNS},
+                date_part('epoch', u.expires_at - now()) AS expires_in_s,
+                lanes.refusal,
+                (SELECT count(*) FROM uploads WHERE status = 'held' AND lane_id = (
+                    SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open'
+                )) AS uploaded,
+                (SELECT (service ->> 'files_per_aggregation')::int FROM branches WHERE id = $1)
+                    AS needed
+            FROM uploads u JOIN lanes ON lanes.id = u.lane_id WHERE u.id = ANY($2)
+            """,
+            *(branch_id, [question.file_id for question in questions]),
+        )
+        found = {(row["leaf_id"], row["id"]): row for row in rows}
+        fates = [
+            _fate(row, question.collecting) if (row := found.get(question[:2])) else None
+            for question in questions
+        ]
+        reached = [
+            (fate.result.info.aggregation_id, question.leaf_id)
+            for question, fate in zip(questions, fates, strict=True)
+            if question.collecting and fate and fate.result
+        ]
+        await receipts.record(pool, reached, self._backend.settings.link_ttl_s)
+        return fates
+
+
+def _fate(row: Any, collecting: bool) -> Fate:
+    own, lane = row["upload_status"], row["status"]
+    followed = own == "held" or (own == "stale" and collecting)
+    if not followed:
+        return Fate(Outcome(status=own, aggregation_id=None))
+    if lane == "open":
+        outcome = Outcome(
+            status="waiting", aggregation_id=None, uploaded=row["uploaded"], needed=row["needed"]
+        )
+        return Fate(outcome, expires_in_s=row["expires_in_s"])
+    status = "expired" if row["expired"] else lane
+    outcome = Outcome(status=status, aggregation_id=row["aggregation_id"], refusal=row["refusal"])
+    if status != "complete":
+        return Fate(outcome)
+    return Fate(outcome, Result.from_row({**row, "stale": own == "stale"}))

@@ -1,0 +1,39 @@
+"""Finds a result's row."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+from uuid import UUID
+
+from fedgrove_backend.database import Queryable
+from fedgrove_backend.storage import StoredObject
+from fedgrove_schema.leaf_api import ResultInfo
+from fedgrove_schema.problems import Expired, NotFound
+
+#: What `ResultInfo` needs from `lanes`. Expiry goes by the clock, not by the sweeper.
+RESULT_COLUMNS = """
+    lanes.id AS aggregation_id, lanes.number AS lane_number, lanes.run_number, lanes.round,
+    lanes.skipped, lanes.result, lanes.expires_at <= now() AS expired
+"""
+
+
+class Result(NamedTuple):
+    info: ResultInfo
+    stored: StoredObject
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        return cls(ResultInfo(**row), StoredObject(**row["result"]))
+
+
+async def find(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> Result:
+    row = await database.fetchrow(
+        f"SELECT status, {RESULT_COLUMNS} FROM lanes WHERE branch_id = $1 AND id = $2",
+        *(branch_id, aggregation_id),
+    )
+    if row is None or row["status"] == "open":
+        raise NotFound("This branch has no such aggregation; check its id.")
+    if row["status"] != "complete":
+        raise NotFound(f"The aggregation is {row['status']}, and has no result.", "no_result")
+    if row["expired"]:
+        raise Expired("The result has expired; wait for the next, or raise results_expiry_time_s.")
+    return Result.from_row(row)

@@ -1,0 +1,29 @@
+"""Puts the API together."""
+
+from fastapi import APIRouter
+
+from fedgrove_api import metrics, progress
+from fedgrove_api.operators import aggregations, audit, branches, fields, leaves, runs, trees
+from fedgrove_api.results import downloads
+from fedgrove_api.results.cache import ResultCache
+from fedgrove_api.uploads import receiving
+from fedgrove_backend.backend import Backend, every
+from fedgrove_backend.host import Service
+
+
+def build(backend: Backend) -> Service:
+    cache = ResultCache(backend.store)
+    routers: list[APIRouter] = [
+        receiving.router(backend),
+        downloads.router(backend, cache),
+        progress.router,
+        metrics.router,
+        trees.router,
+        branches.router,
+        runs.router,
+        fields.router,
+        leaves.router,
+        aggregations.router(cache),
+        audit.router,
+    ]
+    return Service(routers, [every(5, cache.evict)], hears_notices=True)

@@ -1,0 +1,144 @@
+"""Puts stored uploads into their branch's lane. Those that arrive together share one commit."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from uuid import UUID
+
+from fedgrove_aggregation.checks import differences
+from fedgrove_api.uploads.intake import Contents
+from fedgrove_backend import branches, layouts
+from fedgrove_backend.branches import BranchState
+from fedgrove_backend.database import Queryable
+from fedgrove_backend.lanes import OpenLane
+from fedgrove_backend.outbox import Outbox, Transaction
+from fedgrove_backend.storage import StoredObject
+from fedgrove_schema.events import UploadsAccepted
+from fedgrove_schema.leaf_api import SdkMetadata
+from fedgrove_schema.problems import Conflict, Invalid, Problem
+from fedgrove_schema.services import Learning
+
+
+@dataclass(frozen=True)
+class Arrival:
+    leaf_id: UUID
+    payload: StoredObject
+    contents: Contents
+    resend_key: bytes | None
+    sdk: SdkMetadata
+    traceparent: str | None
+
+
+async def admit(outbox: Outbox, branch_id: UUID, arrivals: list[Arrival]) -> list[UUID | Problem]:
+    """Return each arrival's file id, which for a re-send is the first one's, or its rejection."""
+    answers: list[UUID | Problem] = []
+    accepted: list[Arrival] = []
+    async with outbox.transaction() as transaction:
+        branch = await branches.lock(transaction, branch_id)
+        sent = await earlier_sends(transaction.sql, (arrival.resend_key for arrival in arrivals))
+        lane = await OpenLane.settled(transaction, branch)
+        for arrival in arrivals:
+            if arrival.resend_key in sent:
+                answers.append(sent[arrival.resend_key])
+                continue
+            try:
+                await _check(transaction, branch, arrival.contents)
+            except Problem as rejection:
+                answers.append(rejection)
+                continue
+            await _place(lane, arrival)
+            accepted.append(arrival)
+            answers.append(arrival.payload.id)
+            if arrival.resend_key:
+                sent[arrival.resend_key] = arrival.payload.id
+        if accepted:
+            await layouts.save(transaction.sql, branch_id, (a.contents.layout for a in accepted))
+            file_ids = [arrival.payload.id for arrival in accepted]
+            await transaction.emit(branch_id, UploadsAccepted(file_ids=file_ids))
+    return answers
+
+
+async def earlier_sends(
+    database: Queryable, resend_keys: Iterable[bytes | None]
+) -> dict[bytes | None, UUID]:
+    rows = await database.fetch(
+        "SELECT resend_key, id FROM uploads WHERE resend_key = ANY($1)", list(resend_keys)
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+def require_started(branch: BranchState) -> None:
+    if branch.run_status != "start":
+        raise Conflict(
+            f"The run is blocked: its status is {branch.run_status!r}, and an operator must start "
+            "it before leaves can upload.",
+            "run_blocked",
+        )
+
+
+async def _check(transaction: Transaction, branch: BranchState, contents: Contents) -> None:
+    require_started(branch)
+    if not isinstance(branch.service, Learning):
+        return
+    if contents.kind != "federated_learning":
+        raise Invalid(
+            f"The service {branch.service.current!r} cannot combine a payload of kind "
+            f"{contents.kind}; send it to a per-field branch.",
+            "wrong_kind",
+        )
+    if contents.weighting is None:
+        raise Invalid(
+            "The archive has no weighting; add one, usually the number of examples.",
+            "bad_weighting",
+        )
+    digest = branch.run.layout_digest
+    if digest and contents.layout.signature != branch.run.layout_signature:
+        model = (await layouts.load(transaction.sql, branch.id, [digest]))[digest]
+        raise Invalid(
+            f"The upload's layout is not that of this run's model: "
+            f"{differences(contents.layout, model)}; send the same model, or have the run stopped "
+            "to change it.",
+            "layout_mismatch",
+        )
+
+
+async def _place(lane: OpenLane, arrival: Arrival) -> None:
+    newer = await _superseding_lane(lane, arrival.sdk)
+    lane_id = newer or await lane.make_room(arrival.leaf_id)
+    payload, contents = arrival.payload, arrival.contents
+    await lane.transaction.sql.execute(
+        """
+        INSERT INTO uploads (
+            id, size, crc, branch_id, leaf_id, lane_id, status,
+            resend_key, layout_digest, weighting, traceparent, expires_at
+        ) VALUES (
+            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12 * interval '1 s'
+        )
+        """,
+        *(payload.id, payload.size, payload.crc, lane.branch.id, arrival.leaf_id, lane_id),
+        "stale" if newer else "held",
+        *(arrival.resend_key, contents.layout.digest, contents.weighting or 0, arrival.traceparent),
+        0 if newer else lane.branch.service.input_expiry_time_s,
+    )
+    await lane.close_if_due()
+
+
+async def _superseding_lane(lane: OpenLane, sdk: SdkMetadata) -> UUID | None:
+    """Return the newest lane that closed after the model that this update was trained on."""
+    service, basis = lane.branch.service, sdk.trained_on
+    if not isinstance(service, Learning):
+        return None
+    if basis is None and service.round_deadline_s:
+        # A first update that missed its deadline was trained on whatever its leaf began with.
+        basis = sdk.joined_after
+    if basis is None:
+        return None
+    newest: UUID | None = await lane.transaction.sql.fetchval(
+        """
+        SELECT id FROM lanes
+        WHERE branch_id = $1 AND run_number = $2 AND number > $3
+        AND status IN ('pending', 'complete')
+        ORDER BY number DESC LIMIT 1
+        """,
+        *(lane.branch.id, lane.branch.run_number, basis),
+    )
+    return newest

@@ -1,0 +1,111 @@
+"""Reads an upload's multipart body as it arrives."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+
+from fastapi import Request
+from pydantic import ValidationError
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from fedgrove_backend.body_limit import STREAMED
+from fedgrove_backend.settings import Settings
+from fedgrove_schema.leaf_api import UploadForm, UploadMetadata
+from fedgrove_schema.model import explain
+from fedgrove_schema.problems import Invalid, Stalled, TooLarge
+
+_SHAPE = "An upload must be multipart/form-data with a field `data` and then a field `file`"
+
+
+class Form:
+    """Call `metadata`, then `file`."""
+
+    def __init__(self, request: Request, settings: Settings) -> None:
+        kind, options = parse_options_header(request.headers.get("content-type"))
+        if (
+            kind.lower() != b"multipart/form-data"
+            or not 0 < len(options.get(b"boundary", b"")) < 200
+        ):
+            raise Invalid(f"{_SHAPE}.")
+        request.scope[STREAMED] = True
+        self._chunks = request.stream()
+        self._settings = settings
+        self._received = 0
+        #: A part's name opens it, its bytes follow, and None closes the form.
+        self._parsed: deque[str | memoryview | None] = deque()
+        self._header, self._disposition = bytearray(), b""
+        self._parser = MultipartParser(
+            options[b"boundary"],
+            {
+                "on_header_field": self._on_header,
+                "on_header_value": self._on_header,
+                "on_header_end": self._on_header_end,
+                "on_headers_finished": self._on_part,
+                "on_part_data": self._on_data,
+                "on_end": lambda: self._parsed.append(None),
+            },
+        )
+
+    async def metadata(self) -> UploadMetadata:
+        if await self._next() != "data":
+            raise Invalid(f"{_SHAPE}; `data` is not first.")
+        text = bytearray()
+        while isinstance(item := await self._next(), memoryview):
+            text += item
+            if len(text) > self._settings.max_json_bytes:
+                raise TooLarge(f"The field `data` is over {self._settings.max_json_bytes} bytes.")
+        if item != "file":
+            raise Invalid(f"{_SHAPE}; `file` is not second.")
+        try:
+            return UploadForm.model_validate_json(text).metadata
+        except ValidationError as error:
+            raise Invalid(f"The field `data` is invalid: {explain(error.errors())}.") from None
+
+    async def file(self) -> AsyncIterator[memoryview]:
+        while isinstance(item := await self._next(), memoryview):
+            yield item
+        if item is not None:
+            raise Invalid(f"{_SHAPE}; nothing may follow `file`.")
+
+    async def _next(self) -> str | memoryview | None:
+        while not self._parsed:
+            try:
+                async with asyncio.timeout(self._settings.stalled_upload_s):
+                    chunk = await anext(self._chunks, None)
+            except TimeoutError:
+                raise Stalled("The upload stalled; send it again.") from None
+            if chunk is None:
+                raise Invalid(f"{_SHAPE}; this one is cut short.")
+            self._received += len(chunk)
+            if self._received > self._settings.max_upload_bytes + self._settings.max_json_bytes:
+                raise too_large(self._settings)
+            try:
+                self._parser.write(chunk)
+            except FormParserError:
+                raise Invalid(f"{_SHAPE}; this one is malformed.") from None
+        return self._parsed.popleft()
+
+    def _on_header(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._header.lower().startswith(name := b"content-disposition"):
+            self._disposition = bytes(self._header[len(name) :])
+        self._header.clear()
+
+    def _on_part(self) -> None:
+        name = parse_options_header(self._disposition)[1].get(b"name", b"")
+        self._parsed.append(name.decode("latin-1"))
+        self._disposition = b""
+
+    def _on_data(self, data: bytes, start: int, end: int) -> None:
+        self._parsed.append(memoryview(data)[start:end])
+
+
+def too_large(settings: Settings) -> TooLarge:
+    return TooLarge(
+        f"The file is over the limit of {settings.max_upload_bytes} bytes; send less, or ask the "
+        "operator to raise it."
+    )

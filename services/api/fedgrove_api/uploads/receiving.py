@@ -1,0 +1,97 @@
+"""The upload route."""
+
+import asyncio
+import contextlib
+import time
+from functools import partial
+from uuid import UUID
+
+from fastapi import APIRouter, Request
+
+from fedgrove_api.context import PREFIX
+from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, require_started
+from fedgrove_api.uploads.declared import Declared
+from fedgrove_api.uploads.form import Form
+from fedgrove_api.uploads.intake import Intake
+from fedgrove_backend import branches, telemetry
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.batching import Batcher
+from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
+from fedgrove_backend.object_writer import ObjectWriter
+from fedgrove_schema.leaf_api import Reply, SdkMetadata, Uploaded
+from fedgrove_schema.problems import Problem, Unavailable
+
+#: How long one upload may keep the event loop, however much its bytes inflate.
+_TURN_S = 0.01
+
+_BODY = {
+    "type": "object",
+    "required": ["data", "file"],
+    "properties": {
+        "data": {
+            "type": "string",
+            "description": "JSON `{leaf_name, metadata}`, where `metadata` is a string of JSON.",
+            "examples": ['{"leaf_name": "site", "metadata": "{}"}'],
+        },
+        "file": {"type": "string", "format": "binary", "description": "An .npz archive."},
+    },
+}
+_OPENAPI = {
+    "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _BODY}}}
+}
+
+
+def router(backend: Backend) -> APIRouter:
+    routes = APIRouter(prefix=PREFIX, tags=["leaf"])
+    receiver = _Receiver(backend)
+
+    @routes.post("/file/upload", status_code=201, openapi_extra=_OPENAPI)
+    async def upload(request: Request, leaf: CurrentLeaf) -> Reply[Uploaded]:
+        """Put an archive in the branch's open lane. A 201 means it is stored and committed."""
+        return Reply(data=Uploaded(file_id=await receiver.receive(request, leaf)))
+
+    return routes
+
+
+class _Receiver:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._admissions = Batcher(partial(admit, backend.outbox))
+
+    async def receive(self, request: Request, leaf: Leaf) -> UUID:
+        backend = self._backend
+        form = Form(request, backend.settings)
+        metadata = await form.metadata()
+        declared = Declared(leaf.id, request.headers, metadata, backend.settings)
+
+        # Admission decides both of these under the lock. Asking now saves storing a file in vain.
+        branch = await branches.read(backend.pool, leaf.branch_id)
+        if sent := await earlier_sends(backend.pool, [declared.early_resend_key()]):
+            return sent.popitem()[1]
+        require_started(branch)
+        declared.check_limit()
+
+        arrival = await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
+        # If this raises, the commit may still have happened, so the object is left to the sweeper.
+        answer = await self._admissions.submit(leaf.branch_id, arrival)
+        if answer != arrival.payload.id:
+            with contextlib.suppress(Unavailable):
+                await backend.store.run(backend.store.delete, arrival.payload.id)
+        if isinstance(answer, Problem):
+            raise answer
+        return answer
+
+    async def _store(self, leaf: Leaf, form: Form, declared: Declared, sdk: SdkMetadata) -> Arrival:
+        intake = Intake(self._backend.settings, sdk.buffers)
+        async with ObjectWriter(self._backend.store) as writer:
+            async for chunk in form.file():
+                declared.update(chunk)
+                turn_ends = time.monotonic() + _TURN_S
+                for piece in intake.feed(chunk):
+                    await writer.write(piece)
+                    if time.monotonic() > turn_ends:
+                        await asyncio.sleep(0)
+                        turn_ends = time.monotonic() + _TURN_S
+            resend_key, contents = declared.verify(), intake.finish()
+            payload = await writer.finish()
+        return Arrival(leaf.id, payload, contents, resend_key, sdk, telemetry.traceparent())

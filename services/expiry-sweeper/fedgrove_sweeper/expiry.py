@@ -1,0 +1,64 @@
+"""Deletes what has expired. An object goes first and its row is marked after, so none is leaked."""
+
+from collections.abc import Iterable
+from uuid import UUID
+
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.receipts import CATCH_UP_S
+
+BATCH = 500
+#: How long a listener can be away and still be told all that it missed.
+_KEEP_EVENTS_S = 24 * 3600
+
+
+async def delete_uploads(backend: Backend) -> None:
+    """Delete expired, replaced and purged uploads, but none that a lane needs."""
+    while rows := await backend.pool.fetch(
+        """
+        SELECT u.id FROM uploads u JOIN lanes ON lanes.id = u.lane_id
+        WHERE stored AND u.expires_at <= now()
+        AND NOT (u.status = 'held' AND lanes.status IN ('open', 'pending'))
+        LIMIT $1
+        """,
+        BATCH,
+    ):
+        await delete_objects(backend, (row[0] for row in rows))
+        # One row a transaction, so that this cannot deadlock with a stop, which locks many.
+        for (upload_id,) in rows:
+            await backend.pool.execute("UPDATE uploads SET stored = false WHERE id = $1", upload_id)
+
+
+async def delete_results(backend: Backend) -> None:
+    """Delete expired results once the last link to them has run out."""
+    while rows := await backend.pool.fetch(
+        """
+        SELECT id, (result ->> 'id')::uuid FROM lanes
+        -- The margin covers a link that is being handed out just as the result expires.
+        WHERE result IS NOT NULL AND expires_at <= now() - interval '2 seconds'
+        AND NOT EXISTS (SELECT FROM receipts WHERE lane_id = lanes.id AND link_until > now())
+        LIMIT $1
+        """,
+        BATCH,
+    ):
+        await delete_objects(backend, (row[1] for row in rows))
+        await backend.pool.execute(
+            "UPDATE lanes SET result = NULL WHERE id = ANY($1)", [row[0] for row in rows]
+        )
+
+
+async def delete_objects(backend: Backend, object_ids: Iterable[UUID]) -> None:
+    for object_id in object_ids:
+        await backend.store.run(backend.store.delete, object_id)
+
+
+async def trim_records(backend: Backend) -> None:
+    pool = backend.pool
+    await pool.execute("DELETE FROM tickets WHERE expires_at <= now()")
+    await pool.execute(
+        "DELETE FROM receipts WHERE at < now() - $1 * interval '1 s' AND link_until < now()",
+        CATCH_UP_S,
+    )
+    await pool.execute(
+        "DELETE FROM events WHERE published AND created_at < now() - $1 * interval '1 s'",
+        _KEEP_EVENTS_S,
+    )

@@ -1,0 +1,35 @@
+"""What is said over the websocket."""
+
+import json
+from typing import NamedTuple, assert_never
+from uuid import UUID
+
+from fedgrove_schema.events import Notice, ResultReady, RoundLost, RunChanged
+
+
+class Frame(NamedTuple):
+    text: str
+    #: The result that it announces, if it does.
+    result: UUID | None = None
+
+
+def frame_for(notice: Notice) -> Frame:
+    match notice:
+        case RunChanged():
+            return Frame(_text("run_status", run_status=notice.run_status))
+        case ResultReady(aggregation_id=result):
+            return Frame(_text("aggregation_status", aggregation_id=result), result)
+        # The published client takes any `aggregation_status` for a result, so these differ.
+        case RoundLost(refusal=None):
+            return Frame(_text("aggregation_failed", aggregation_id=notice.aggregation_id))
+        case RoundLost():
+            assert notice.refusal
+            refusal = notice.refusal.model_dump()
+            return Frame(
+                _text("aggregation_refused", aggregation_id=notice.aggregation_id, **refusal)
+            )
+    assert_never(notice)
+
+
+def _text(message_type: str, **body: object) -> str:
+    return json.dumps({"message_type": message_type, "body": body}, default=str)

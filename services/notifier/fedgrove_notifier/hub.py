@@ -1,0 +1,136 @@
+"""This process's sockets. One task per branch reads the branch's notices and deals them out."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from fastapi import WebSocket, WebSocketDisconnect
+
+from fedgrove_backend import receipts, telemetry
+from fedgrove_backend.backend import OUTAGES, Backend, running
+from fedgrove_backend.outbox import notices_after
+from fedgrove_notifier.catch_up import catch_up
+from fedgrove_notifier.frames import Frame, frame_for
+from fedgrove_schema.events import Event, Notice
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Listener:
+    leaf_id: UUID
+    #: The last event that it has been dealt.
+    position: int
+    #: Its own queue, so that a slow socket holds up no other.
+    frames: asyncio.Queue[Frame] = field(default_factory=asyncio.Queue)
+    connected: bool = True
+
+
+@dataclass
+class _Audience:
+    listeners: set[_Listener]
+    woken: asyncio.Event
+    resources: contextlib.ExitStack
+
+
+class Hub:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._audiences: dict[UUID, _Audience] = {}
+        #: Results that were sent, each with the time by which a dead socket would show.
+        self._in_flight: deque[tuple[float, _Listener, UUID]] = deque()
+        self._reached: set[tuple[UUID, UUID]] = set()
+
+    async def serve(self, socket: WebSocket, branch_id: UUID, leaf_id: UUID) -> None:
+        """Tell one leaf what it missed and then all that happens, until it goes away."""
+        notices, position = await catch_up(self._backend.pool, branch_id, leaf_id)
+        await socket.accept()
+        listener = _Listener(leaf_id, position)
+        for notice in notices:
+            listener.frames.put_nowait(frame_for(notice))
+        audience = self._audiences.get(branch_id) or self._open(branch_id)
+        audience.listeners.add(listener)
+        audience.woken.set()  # For whatever happened since the catch-up was read.
+        try:
+            async with running(self._send(socket, listener)):
+                while (await socket.receive())["type"] != "websocket.disconnect":
+                    pass
+        finally:
+            self._note_reached()
+            listener.connected = False
+            audience.listeners.remove(listener)
+            if not audience.listeners:
+                self._audiences.pop(branch_id).resources.close()
+        with contextlib.suppress(*OUTAGES):
+            await self.record_receipts()  # Before the leaf can connect again.
+
+    async def record_receipts(self) -> None:
+        self._note_reached()
+        reached = set(self._reached)
+        await receipts.record(self._backend.pool, reached)
+        self._reached -= reached
+
+    async def record_presence(self) -> None:
+        """A leaf that trains for hours makes no request, but its socket shows that it is there."""
+        present = [each.leaf_id for group in self._audiences.values() for each in group.listeners]
+        if present:
+            await self._backend.pool.execute(
+                """
+                UPDATE leaves SET last_seen_at = now() WHERE id IN (
+                    SELECT id FROM leaves WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED
+                )
+                """,
+                present,
+            )
+
+    def _open(self, branch_id: UUID) -> _Audience:
+        resources = contextlib.ExitStack()
+        woken = resources.enter_context(self._backend.wakeups.watch(branch_id))
+        audience = self._audiences[branch_id] = _Audience(set(), woken, resources)
+        resources.callback(asyncio.create_task(self._follow(branch_id, audience)).cancel)
+        return audience
+
+    async def _follow(self, branch_id: UUID, audience: _Audience) -> None:
+        while await audience.woken.wait():
+            audience.woken.clear()
+            # Those who join during the read may need earlier events, and get the next turn.
+            listeners = list(audience.listeners)
+            try:
+                position = min(listener.position for listener in listeners)
+                events = await notices_after(self._backend.pool, branch_id, position)
+            except Exception as error:
+                logger.warning("Reading a branch's notices failed, and is retried: %r", error)
+                await asyncio.sleep(0.5)
+                audience.woken.set()
+                continue
+            for event in events:
+                _deal(event, listeners)
+
+    async def _send(self, socket: WebSocket, listener: _Listener) -> None:
+        settings = self._backend.settings
+        with contextlib.suppress(WebSocketDisconnect):
+            while frame := await listener.frames.get():
+                await socket.send_text(frame.text)
+                if frame.result:
+                    sure_at = time.monotonic() + settings.ping_interval_s + settings.ping_timeout_s
+                    self._in_flight.append((sure_at, listener, frame.result))
+
+    def _note_reached(self) -> None:
+        while self._in_flight and self._in_flight[0][0] <= time.monotonic():
+            _, listener, result = self._in_flight.popleft()
+            if listener.connected:
+                self._reached.add((result, listener.leaf_id))
+
+
+def _deal(event: Event, listeners: list[_Listener]) -> None:
+    assert isinstance(event.body, Notice)
+    with telemetry.tracer.start_as_current_span("notify", telemetry.context_of(event.traceparent)):
+        frame = frame_for(event.body)
+        for listener in listeners:
+            if listener.position < event.position:
+                listener.position = event.position
+                listener.frames.put_nowait(frame)

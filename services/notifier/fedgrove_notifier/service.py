@@ -1,0 +1,29 @@
+"""Puts the notifier together."""
+
+from uuid import UUID
+
+from fastapi import APIRouter, WebSocket
+
+from fedgrove_backend.backend import Backend, every
+from fedgrove_backend.host import Service
+from fedgrove_backend.leaf_auth import CurrentLeaf
+from fedgrove_notifier import tickets
+from fedgrove_notifier.hub import Hub
+from fedgrove_schema.leaf_api import Reply, Ticket
+
+
+def build(backend: Backend) -> Service:
+    hub = Hub(backend)
+    routes = APIRouter(prefix="/api/v1/ws", tags=["leaf"])
+
+    @routes.post("/ticket")
+    async def ticket(leaf: CurrentLeaf) -> Reply[Ticket]:
+        """A single-use pass for the websocket at `/api/v1/ws?ticket=&request_id=`."""
+        return Reply(data=await tickets.issue(backend.pool, leaf, backend.settings.ticket_ttl_s))
+
+    @routes.websocket("")
+    async def connect(socket: WebSocket, ticket: str = "", request_id: str = "") -> None:
+        holder: tuple[UUID, UUID] = await tickets.redeem(backend.pool, ticket, request_id)
+        await hub.serve(socket, *holder)
+
+    return Service([routes], [every(1, hub.record_receipts), every(30, hub.record_presence)], True)
