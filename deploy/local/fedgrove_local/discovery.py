@@ -1,0 +1,46 @@
+"""Lets commands find this user's running stack without being told where it is."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from fedgrove_local.errors import StackError
+from fedgrove_local.folder import DataFolder
+
+
+def _register() -> Path:
+    return platformdirs.user_state_path("fedgrove") / "stacks"
+
+
+@contextmanager
+def listed(folder: DataFolder) -> Iterator[None]:
+    link = _register() / str(os.getpid())
+    with suppress(OSError):  # A service account may have no home; it passes --data-dir.
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder.path)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            link.unlink()
+
+
+def find(data_dir: Path | None) -> DataFolder:
+    """Return the folder that was named or else that of the one running stack."""
+    if data_dir:
+        return DataFolder(data_dir)
+    paths = sorted({link.resolve() for link in _register().glob("*")})
+    running = [folder for folder in map(DataFolder, paths) if folder.running()]
+    if len(running) > 1:
+        choices = ", ".join(str(folder.path) for folder in running)
+        raise StackError(f"Several stacks are running ({choices}); choose one with --data-dir.")
+    if not running:
+        raise StackError(
+            "No stack is running on this machine; start `fedgrove up`, or name a server in "
+            "FEDGROVE_URL and FEDGROVE_API_KEY."
+        )
+    return running[0]

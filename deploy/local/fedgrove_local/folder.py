@@ -1,0 +1,124 @@
+"""A stack's data folder: its lock, its secrets, and the record of what runs on it."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+import psutil
+from filelock import FileLock, Timeout
+from pydantic import Field
+
+from fedgrove_local.errors import StackError
+from fedgrove_schema.model import Model
+from fedgrove_schema.operator_api import OperatorAccess
+
+
+def _secret() -> str:
+    return secrets.token_hex(24)
+
+
+class Secrets(Model):
+    postgres: str = Field(default_factory=_secret)
+    rabbitmq: str = Field(default_factory=_secret)
+    erlang_cookie: str = Field(default_factory=_secret)
+    minio: str = Field(default_factory=_secret)
+    signing: str = Field(default_factory=_secret)
+    admin_api_key: str = Field(default_factory=_secret)
+
+
+class Process(Model):
+    """Its age tells a process from a later one with the same id."""
+
+    names: tuple[str, ...]
+    pid: int
+    started_after_boot_s: float
+
+    @classmethod
+    def of(cls, pid: int, names: tuple[str, ...] = ()) -> Self:
+        started = psutil.Process(pid).create_time() - psutil.boot_time()
+        return cls(names=names, pid=pid, started_after_boot_s=started)
+
+    def alive(self) -> bool:
+        try:
+            gap_s = Process.of(self.pid).started_after_boot_s - self.started_after_boot_s
+            return abs(gap_s) < 0.005 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+
+class Running(Model):
+    supervisor: Process
+    parts: list[Process]
+    ready: bool
+    #: The variables with which a further `fedgrove serve` joins this stack.
+    settings: dict[str, str]
+
+
+class DataFolder:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = (path or platformdirs.user_data_path("fedgrove")).expanduser().resolve()
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Create the folder if need be, and keep every other stack out of it."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / "lock", blocking=False, mode=0o600).acquire()
+        except Timeout:
+            raise StackError(
+                f"The data folder {self.path} is locked by another `fedgrove up`; stop that one, "
+                "or choose another --data-dir."
+            ) from None
+        with held:
+            yield
+
+    def subfolder(self, name: str) -> Path:
+        (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        return self.path / name
+
+    def secrets(self) -> Secrets:
+        file = self.path / "secrets.json"
+        if not file.exists():
+            write_private(file, Secrets().model_dump_json(indent=2))
+        return Secrets.model_validate_json(file.read_bytes())
+
+    def operator_access(self) -> OperatorAccess:
+        try:
+            return OperatorAccess.model_validate_json((self.path / "operator.json").read_bytes())
+        except FileNotFoundError:
+            raise StackError(f"No stack has run in {self.path}; start `fedgrove up`.") from None
+
+    def set_operator_access(self, access: OperatorAccess) -> None:
+        write_private(self.path / "operator.json", access.model_dump_json(indent=2))
+
+    def last_run(self) -> Running | None:
+        """Return what ran here last, some of which may have outlived its supervisor."""
+        try:
+            return Running.model_validate_json((self.path / "running.json").read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def running(self) -> Running | None:
+        last = self.last_run()
+        return last if last and last.supervisor.alive() else None
+
+    def set_running(self, running: Running) -> None:
+        write_private(self.path / "running.json", running.model_dump_json(indent=2))
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file all at once, with one that only its owner can read."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,43 @@
+"""MinIO, as a part of the stack."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fedgrove_local.folder import DataFolder
+from fedgrove_local.parts import Part, answers, server_env
+from fedgrove_local.ports import LOOPBACK
+from fedgrove_local.supervisor import Supervisor
+
+ACCESS_KEY = "fedgrove"
+
+
+@dataclass(frozen=True)
+class MinIO:
+    prefix: Path
+    folder: DataFolder
+    port: int
+    secret_key: str
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}"
+
+    async def start(self, supervisor: Supervisor) -> None:
+        home = self.folder.subfolder("minio")
+        env = server_env(
+            self.prefix,
+            home,
+            MINIO_ROOT_USER=ACCESS_KEY,
+            MINIO_ROOT_PASSWORD=self.secret_key,
+            MINIO_UPDATE="off",
+            MINIO_BROWSER="off",
+            GOMEMLIMIT="300MiB",
+        )
+        # Without --no-compat it takes the MD5 of every object. Fedgrove keeps its own checksums.
+        options = ["--no-compat", "--quiet", "--address", f"{LOOPBACK}:{self.port}"]
+        command = [str(self.prefix / "bin" / "minio"), "server", *options, "data"]
+        await supervisor.keep(
+            Part("minio", command, env, home, ("minio",)),
+            partial(answers, f"{self.url}/minio/health/cluster"),
+        )

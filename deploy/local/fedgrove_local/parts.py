@@ -1,0 +1,85 @@
+"""One process of the stack: how to start it, and how to tell that it serves."""
+
+import asyncio
+import ctypes
+import os
+import pwd
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import urllib3
+
+from fedgrove_local.ports import LOOPBACK
+
+_PR_SET_PDEATHSIG = 1
+_LARGEST_LOG_BYTES = 16 * 1024**2
+
+Probe = Callable[[], Awaitable[bool]]
+
+
+@dataclass(frozen=True)
+class Part:
+    #: Names its log.
+    label: str
+    command: Sequence[str | Path]
+    env: Mapping[str, str]
+    cwd: Path
+    #: What `fedgrove status` lists it as.
+    names: tuple[str, ...] = ()
+    user: pwd.struct_passwd | None = None
+    stop_signal: signal.Signals = signal.SIGTERM
+    inherits: Sequence[int] = field(default=())
+
+    async def spawn(self, logs: Path) -> asyncio.subprocess.Process:
+        log = logs / f"{self.label}.log"
+        if log.exists() and log.stat().st_size > _LARGEST_LOG_BYTES:
+            log.replace(log.with_suffix(".log.old"))
+        with log.open("ab") as output:
+            return await asyncio.create_subprocess_exec(
+                *self.command,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=self.env,
+                cwd=self.cwd,
+                user=self.user and self.user.pw_uid,
+                group=self.user and self.user.pw_gid,
+                extra_groups=[] if self.user else None,
+                umask=0o077,
+                pass_fds=self.inherits,
+                start_new_session=True,  # Ctrl-C reaches only the supervisor, which keeps order.
+                preexec_fn=signal_when_orphaned(self.stop_signal),
+            )
+
+
+def signal_when_orphaned(sent: signal.Signals) -> Callable[[], object] | None:
+    """Return a `preexec_fn` by which a child stops when its parent is killed. Only Linux can."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(sent))
+
+
+def server_env(prefix: Path, home: Path, **variables: str) -> dict[str, str]:
+    """Return an environment with nothing of the user's, such as another server's PGPORT."""
+    return {"PATH": f"{prefix / 'bin'}:{os.defpath}", "HOME": str(home), **variables}
+
+
+async def accepts(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+async def answers(url: str) -> bool:
+    try:
+        reply = await asyncio.to_thread(urllib3.request, "GET", url, timeout=1, retries=False)
+    except urllib3.exceptions.HTTPError:
+        return False
+    return reply.status == 200

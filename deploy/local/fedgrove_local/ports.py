@@ -1,0 +1,39 @@
+"""The stack's public socket, and the loopback ports of its parts."""
+
+import os
+import random
+import socket
+from collections.abc import Iterator
+
+from fedgrove_local.errors import StackError
+
+LOOPBACK = "127.0.0.1"
+# Below the ports that outgoing connections take, so none is taken while its server restarts.
+_INNER_PORTS = range(15000, 32000)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Open the port that leaves see. It stays open while the processes behind it come and go."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown address"
+        raise StackError(
+            f"Cannot listen on port {port} of {host} ({cause}); choose another --port or --host."
+        ) from None
+
+
+def url_of(listener: socket.socket, host: str) -> str:
+    """Return the URL at which this machine reaches the socket."""
+    local = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+    return f"http://{f'[{local}]' if ':' in local else local}:{listener.getsockname()[1]}"
+
+
+def free_ports() -> Iterator[int]:
+    for port in random.SystemRandom().sample(_INNER_PORTS, 2000):
+        try:
+            socket.create_server((LOOPBACK, port)).close()
+        except OSError:
+            continue
+        yield port

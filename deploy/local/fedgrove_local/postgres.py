@@ -1,0 +1,103 @@
+"""PostgreSQL, as a part of the stack."""
+
+import os
+import pwd
+import shutil
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedgrove_local.folder import DataFolder
+from fedgrove_local.install import POSTGRES_MAJOR
+from fedgrove_local.parts import Part, server_env
+from fedgrove_local.ports import LOOPBACK
+from fedgrove_local.supervisor import Supervisor
+
+_USER = "fedgrove"
+
+
+def major_version(folder: DataFolder) -> int:
+    version = folder.path / "postgres" / "PG_VERSION"
+    return int(version.read_text()) if version.exists() else POSTGRES_MAJOR
+
+
+@dataclass(frozen=True)
+class Postgres:
+    prefix: Path
+    folder: DataFolder
+    port: int
+    password: str
+    connections: int
+
+    @property
+    def url(self) -> str:
+        return (
+            f"postgresql://{_USER}:{self.password}@{LOOPBACK}:{self.port}/postgres?sslmode=disable"
+        )
+
+    async def start(self, supervisor: Supervisor) -> None:
+        data = self.folder.path / "postgres"
+        if not data.exists():
+            await self._create(supervisor, data)
+        _hand_over(data)
+        # This stack holds the folder's lock, so the file is stale, whoever has its pid by now.
+        pid_file = data / "postmaster.pid"
+        pid_file.unlink(missing_ok=True)
+        settings = {
+            "listen_addresses": LOOPBACK,
+            "port": self.port,
+            "unix_socket_directories": "",
+            "max_connections": self.connections,
+            "shared_buffers": "64MB",
+            "max_wal_size": "256MB",
+            "dynamic_shared_memory_type": "mmap",  # In the data folder, so a crash leaks none.
+            "io_method": "sync",
+            "log_checkpoints": "off",
+            "log_error_verbosity": "terse",  # The detail of an error quotes the row.
+        }
+        options = [f"--{name}={value}" for name, value in settings.items()]
+
+        async def ready() -> bool:
+            return pid_file.exists() and pid_file.read_text().split()[-1:] == ["ready"]
+
+        await supervisor.keep(self._part("postgres", data, *options), ready)
+
+    async def _create(self, supervisor: Supervisor, data: Path) -> None:
+        """Build the cluster beside its place, so that an interruption leaves none half made."""
+        shutil.rmtree(self.folder.path / "postgres.new", ignore_errors=True)
+        draft = self.folder.subfolder("postgres.new")
+        (draft / "password").write_text(self.password)
+        (draft / "cluster").mkdir(mode=0o700)
+        _hand_over(draft)
+        options = [f"--username={_USER}", "--pwfile=../password", "--auth=scram-sha-256"]
+        options += ["--encoding=UTF8", "--locale=C", "--no-instructions"]
+        await supervisor.run(self._part("initdb", draft / "cluster", *options))
+        (draft / "cluster").rename(data)
+        shutil.rmtree(draft)
+
+    def _part(self, program: str, data: Path, *options: str) -> Part:
+        user = _unprivileged()
+        # That user may be barred from the folders above, but can reach its own working directory.
+        where = "/proc/self/cwd" if user and sys.platform == "linux" else data
+        return Part(
+            "postgres",
+            [self.prefix / "bin" / program, "-D", where, *options],
+            server_env(self.prefix, data, LC_ALL="C", TZ="UTC"),
+            cwd=data,
+            names=("postgres",),
+            user=user,
+            stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
+        )
+
+
+def _unprivileged() -> pwd.struct_passwd | None:
+    """PostgreSQL refuses to run as root."""
+    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+
+
+def _hand_over(data: Path) -> None:
+    user = _unprivileged()
+    if user and data.stat().st_uid != user.pw_uid:
+        for path in (*data.rglob("*"), data):
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)

@@ -1,0 +1,78 @@
+"""RabbitMQ, as a part of the stack."""
+
+import shutil
+import signal
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fedgrove_local.folder import DataFolder, Secrets, write_private
+from fedgrove_local.parts import Part, accepts, server_env
+from fedgrove_local.ports import LOOPBACK
+from fedgrove_local.supervisor import Supervisor
+
+_USER = "fedgrove"
+# Erlang's schedulers would otherwise spin while idle, on cores that rounds need.
+_ERLANG_OPTIONS = (
+    "+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none +P 65536 +Q 4096 +B i -noinput "
+    "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+)
+
+
+@dataclass(frozen=True)
+class RabbitMQ:
+    prefix: Path
+    folder: DataFolder
+    secrets: Secrets
+    port: int
+    epmd_port: int
+    distribution_port: int
+
+    @property
+    def url(self) -> str:
+        return f"amqp://{_USER}:{self.secrets.rabbitmq}@{LOOPBACK}:{self.port}/"
+
+    async def start(self, supervisor: Supervisor) -> None:
+        home = self.folder.subfolder("rabbitmq")
+        # Messages are only wake-ups, so nothing is lost, and no crash can leave it unable to boot.
+        shutil.rmtree(home / "data", ignore_errors=True)
+        self._configure(home)
+        env = server_env(
+            self.prefix,
+            home,
+            LANG="C.UTF-8",
+            ERL_EPMD_ADDRESS=LOOPBACK,
+            ERL_EPMD_PORT=str(self.epmd_port),
+            ERL_CRASH_DUMP_SECONDS="0",
+            RABBITMQ_NODENAME="fedgrove@localhost",
+            RABBITMQ_DIST_PORT=str(self.distribution_port),
+            RABBITMQ_CONFIG_FILE=str(home / "rabbitmq.conf"),
+            RABBITMQ_CONF_ENV_FILE=str(home / "absent.conf"),
+            RABBITMQ_ADVANCED_CONFIG_FILE=str(home / "absent.config"),
+            RABBITMQ_ENABLED_PLUGINS_FILE=str(home / "enabled_plugins"),
+            RABBITMQ_MNESIA_BASE=str(home / "data"),
+            RABBITMQ_LOG_BASE=str(home),
+            RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=_ERLANG_OPTIONS,
+            RABBITMQ_ALLOW_INPUT="true",  # Makes the script become the server, with no shell left.
+        )
+        # Started here because, left to Erlang, it is a daemon that outlives the stack.
+        epmd = Part("epmd", [self.prefix / "bin" / "epmd"], env, home, stop_signal=signal.SIGKILL)
+        await supervisor.keep(epmd, partial(accepts, self.epmd_port))
+        script = self.prefix / "lib" / "rabbitmq" / "sbin" / "rabbitmq-server"
+        broker = Part("rabbitmq", [script], env, home, ("rabbitmq",), stop_signal=signal.SIGKILL)
+        await supervisor.keep(broker, partial(accepts, self.port))
+
+    def _configure(self, home: Path) -> None:
+        settings = {
+            "listeners.tcp.1": f"{LOOPBACK}:{self.port}",
+            "default_user": _USER,
+            "default_pass": f"'{self.secrets.rabbitmq}'",
+            "log.console": "true",
+            "log.console.level": "warning",
+            "log.console.use_colors": "off",
+            "log.file": "false",
+        }
+        lines = (f"{name} = {value}" for name, value in settings.items())
+        write_private(home / "rabbitmq.conf", "\n".join(lines))
+        write_private(home / "enabled_plugins", "[].")
+        write_private(home / ".erlang.cookie", self.secrets.erlang_cookie)

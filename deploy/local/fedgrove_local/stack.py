@@ -1,0 +1,147 @@
+"""The whole platform on one machine: three servers, and the services on top of them."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fedgrove_local import discovery, minio, ports, postgres
+from fedgrove_local.folder import DataFolder, Process, Running
+from fedgrove_local.install import install_servers
+from fedgrove_local.parts import Part, answers
+from fedgrove_local.rabbitmq import RabbitMQ
+from fedgrove_local.supervisor import Supervisor, end_leftovers
+from fedgrove_schema.operator_api import OperatorAccess
+
+#: -P keeps the working directory off the import path.
+FEDGROVE = (sys.executable, "-P", "-m", "fedgrove_cli")
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: DataFolder
+    host: str
+    port: int
+    replicas: int
+    #: Whether commands that name no data folder find this stack.
+    listed: bool = True
+
+
+def up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> None:
+    """Run until SIGINT or SIGTERM."""
+    with options.folder.claim(), contextlib.suppress(asyncio.CancelledError):
+        asyncio.run(_up(options, on_ready))
+
+
+async def _up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> None:
+    if last := options.folder.last_run():
+        await end_leftovers(last.parts)
+    with contextlib.ExitStack() as resources:
+        listener = resources.enter_context(ports.listen(options.host, options.port))
+        if options.listed:
+            resources.enter_context(discovery.listed(options.folder))
+        stack = _Stack(options, listener)
+        serving = asyncio.create_task(stack.serve(on_ready))
+        # Only the serving is cancelled, so a second Ctrl-C cannot cut the stopping short.
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
+        try:
+            await serving
+        finally:
+            await stack.stop()
+
+
+class _Stack:
+    def __init__(self, options: Options, listener: socket.socket) -> None:
+        self._options, self._folder, self._listener = options, options.folder, listener
+        self._url = ports.url_of(listener, options.host)
+        self._ports = ports.free_ports()
+        self._supervisor = Supervisor(self._folder.subfolder("logs"), self._record)
+        self._settings: dict[str, str] = {}
+        self._ready = False
+
+    async def serve(self, on_ready: Callable[[OperatorAccess], None]) -> None:
+        folder, supervisor, secrets = self._folder, self._supervisor, self._folder.secrets()
+        prefix = await install_servers(postgres.major_version(folder))
+        port = partial(next, self._ports)
+        connections = 50 + 30 * self._options.replicas
+        database = postgres.Postgres(prefix, folder, port(), secrets.postgres, connections)
+        broker = RabbitMQ(prefix, folder, secrets, port(), port(), port())
+        store = minio.MinIO(prefix, folder, port(), secrets.minio)
+        self._settings = {
+            "FEDGROVE_DATABASE_URL": database.url,
+            "FEDGROVE_BROKER_URL": broker.url,
+            "FEDGROVE_STORAGE_URL": store.url,
+            "FEDGROVE_STORAGE_ACCESS_KEY": minio.ACCESS_KEY,
+            "FEDGROVE_STORAGE_SECRET_KEY": secrets.minio,
+            "FEDGROVE_SECRET": secrets.signing,
+        }
+        access = OperatorAccess(url=self._url, api_key=secrets.admin_api_key)
+
+        async def start_services() -> None:
+            await _together(database.start(supervisor), store.start(supervisor))
+            await supervisor.run(self._command("migrate", ADMIN_API_KEY=access.api_key))
+            folder.set_operator_access(access)
+            await _together(*map(self._start_replica, range(1, self._options.replicas + 1)))
+
+        await _together(broker.start(supervisor), start_services())
+        self._ready = True
+        self._record()
+        on_ready(access)
+        await asyncio.Future()
+
+    async def stop(self) -> None:
+        # The services go first, because they need the servers to finish what they have begun.
+        await self._supervisor.stop(lambda part: part.command[0] == sys.executable)
+        await self._supervisor.stop()
+
+    async def _start_replica(self, number: int) -> None:
+        # The notifier shares the API's process, so that leaves see one port and no proxy.
+        public = self._listener.fileno()
+        front = self._command("serve", "api", "notifier", replica=number, LISTEN_FD=str(public))
+        starts = [self._supervisor.keep(front, partial(answers, f"{self._url}/readyz"))]
+        for name in ("aggregator", "expiry-sweeper"):
+            port = str(next(self._ports))
+            part = self._command("serve", name, replica=number, HOST=ports.LOOPBACK, PORT=port)
+            ready = partial(answers, f"http://{ports.LOOPBACK}:{port}/readyz")
+            starts.append(self._supervisor.keep(part, ready))
+        await _together(*starts)
+
+    def _command(self, verb: str, *services: str, replica: int = 1, **settings: str) -> Part:
+        own = {f"FEDGROVE_{name}": value for name, value in settings.items()}
+        # Spools go beside the data: the usual temporary folder may be held in memory.
+        spools = str(self._folder.subfolder("spools"))
+        return Part(
+            f"{services[0]}-{replica}" if services else verb,
+            [*FEDGROVE, verb, *services],
+            {**os.environ, **self._settings, **own, "TMPDIR": spools},
+            cwd=self._folder.path,
+            names=services,
+            inherits=[self._listener.fileno()] if "LISTEN_FD" in settings else [],
+        )
+
+    def _record(self) -> None:
+        self._folder.set_running(
+            Running(
+                supervisor=Process.of(os.getpid()),
+                parts=list(self._supervisor.processes.values()),
+                ready=self._ready,
+                settings=self._settings,
+            )
+        )
+
+
+async def _together(*starts: Coroutine[Any, Any, None]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for start in starts:
+                group.create_task(start)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
