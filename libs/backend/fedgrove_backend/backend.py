@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVarTuple
 
 from fedgrove_backend import database
 from fedgrove_backend.bus import Bus
@@ -16,6 +16,8 @@ from fedgrove_backend.wakeups import Wakeups
 from fedgrove_schema.problems import Unavailable
 
 logger = logging.getLogger(__name__)
+
+Ts = TypeVarTuple("Ts")
 
 #: Errors that say a server is down, not that the work was wrong.
 OUTAGES = (Unavailable, *database.OUTAGES)
@@ -59,14 +61,17 @@ async def running(*chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def every(interval_s: float, chore: Callable[[], Awaitable[object]]) -> None:
+async def every(interval_s: float, chore: Callable[[*Ts], Awaitable[object]], *given: *Ts) -> None:
     """Repeat a chore for ever. One that fails is logged, and gets its next turn."""
-    name = getattr(chore, "__qualname__", chore)
+    waiting = False
     while True:
         try:
-            await chore()
+            await chore(*given)
+            waiting = False
         except OUTAGES as outage:
-            logger.warning("%s must wait for a server: %r", name, outage)
+            if not waiting:
+                logger.warning("%s must wait for a server: %r", chore.__qualname__, outage)
+            waiting = True
         except Exception:
-            logger.exception("%s failed", name)
+            logger.exception("%s failed", chore.__qualname__)
         await asyncio.sleep(interval_s)

@@ -38,6 +38,8 @@ class Bus:
         self._url = settings.broker_url.get_secret_value()
         self._subscriptions: list[_Subscription] = []
         self._exchange: AbstractExchange | None = None
+        #: Set once it has first connected.
+        self.connected = asyncio.Event()
 
     def listen(self, pattern: str, handler: Handler) -> None:
         """Hear every event whose type fits `pattern`, as does every other listener."""
@@ -89,6 +91,7 @@ class Bus:
                 if subscription:
                     await _consume(exchange, subscription)
         self._exchange = exchange
+        self.connected.set()
         await lost.wait()
 
 

@@ -103,12 +103,9 @@ async def check_schema(database: Queryable) -> None:
 
 async def _pending_migrations(database: Queryable) -> set[str]:
     known = {path.stem for path in _MIGRATIONS.glob("*.sql")}
-    try:
-        applied = {
-            row[0] for row in await database.fetch("SELECT migration_id FROM _pogo_migration")
-        }
-    except asyncpg.UndefinedTableError:
+    if not await database.fetchval("SELECT to_regclass('_pogo_migration')"):
         return known
+    applied = {row[0] for row in await database.fetch("SELECT migration_id FROM _pogo_migration")}
     if newer := applied - known:
         raise SchemaMismatch(
             f"The database was migrated by a newer Fedgrove ({max(newer)}); upgrade this one."

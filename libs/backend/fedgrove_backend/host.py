@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import warnings
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -39,6 +40,8 @@ def serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settin
     """Run the services until SIGINT or SIGTERM."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s")
     logging.getLogger("aiormq").setLevel(logging.CRITICAL)  # The bus reports outages itself.
+    # FastAPI silences this itself, but not for the schema's models, which are built on first use.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     telemetry.configure("fedgrove-" + "-".join(builders))
     uvloop.run(_serve(builders, settings))
 
@@ -59,6 +62,9 @@ async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings:
             running(backend.bus.run(), every(0.5, backend.outbox.mark_published)),
             running(*chores),
         ):
+            # A broker that is starting is worth a moment; one that is down must not stop uploads.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(backend.bus.connected.wait(), 5)
             await server.serve([inherited] if inherited else None)
 
 

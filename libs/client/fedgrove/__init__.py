@@ -1,1 +1,37 @@
-"""Fedgrove's SDK."""
+"""Fedgrove's SDK: `Client` for a site, and `Operator` for whoever runs the federation."""
+
+from fedgrove.client import Client
+from fedgrove.config import APIConfig, Credentials, RunConfig
+from fedgrove.errors import (
+    FedgroveError,
+    InvalidInput,
+    ResultExpired,
+    RoundRefused,
+    RunBlocked,
+    ServerError,
+    StaleUpdateWarning,
+    Unauthorized,
+    Unreachable,
+    UploadDropped,
+    UploadRejected,
+)
+from fedgrove.operator import Operator
+
+__all__ = [
+    "APIConfig",
+    "Client",
+    "Credentials",
+    "FedgroveError",
+    "InvalidInput",
+    "Operator",
+    "ResultExpired",
+    "RoundRefused",
+    "RunBlocked",
+    "RunConfig",
+    "ServerError",
+    "StaleUpdateWarning",
+    "Unauthorized",
+    "Unreachable",
+    "UploadDropped",
+    "UploadRejected",
+]

@@ -72,6 +72,7 @@ class UploadForm(Model):
 
 class Uploaded(Model):
     file_id: UUID
+    stale: bool = Field(False, description="It came too late for the model it was trained on.")
 
 
 class Outcome(Model):

@@ -32,6 +32,10 @@ MinFiles = Annotated[
 ]
 
 
+def _unset(value: object) -> bool:
+    return value is None
+
+
 def _assignable(assignments: dict[str, str]) -> dict[str, str]:
     for name in assignments:
         if name in RESERVED_NAMES or name.startswith(FIXED_PREFIX):
@@ -57,8 +61,8 @@ class _Service(Request):
 class Learning(_Service):
     """What the services that combine models have in common."""
 
-    round_deadline_s: Deadline | None = None
-    min_files: MinFiles | None = None
+    round_deadline_s: Deadline | None = Field(None, exclude_if=_unset)
+    min_files: MinFiles | None = Field(None, exclude_if=_unset)
 
     @model_validator(mode="after")
     def _check_deadline(self) -> Self:
@@ -77,14 +81,14 @@ class Average(Learning):
     """The mean of the leaves' models, weighted by their weightings (FedAvg)."""
 
     current: Literal["average"]
-    meta_learning_rate: Number | None = Field(None, description="Ignored.")
+    meta_learning_rate: Number | None = Field(None, exclude_if=_unset, description="Ignored.")
 
 
 class Median(Learning):
     """The median of each value across leaves, which outvotes a wild site."""
 
     current: Literal["median"]
-    meta_learning_rate: Number | None = Field(None, description="Ignored.")
+    meta_learning_rate: Number | None = Field(None, exclude_if=_unset, description="Ignored.")
 
 
 class TrimmedMean(Learning):

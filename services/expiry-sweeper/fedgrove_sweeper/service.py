@@ -1,7 +1,5 @@
 """Puts the sweeper together. Every chore is safe beside another sweeper's."""
 
-from functools import partial
-
 from fedgrove_backend.backend import Backend, every
 from fedgrove_backend.host import Service
 from fedgrove_sweeper import expiry, lanes, orphans
@@ -17,5 +15,5 @@ def build(backend: Backend) -> Service:
         (60, expiry.trim_records),
         (backend.settings.orphan_scan_s, orphans.scan),
     ]
-    chores = [every(interval_s, partial(chore, backend)) for interval_s, chore in turns]
+    chores = [every(interval_s, chore, backend) for interval_s, chore in turns]
     return Service(chores=[*chores, every(1, backend.outbox.relay)])

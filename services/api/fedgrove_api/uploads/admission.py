@@ -13,7 +13,7 @@ from fedgrove_backend.lanes import OpenLane
 from fedgrove_backend.outbox import Outbox, Transaction
 from fedgrove_backend.storage import StoredObject
 from fedgrove_schema.events import UploadsAccepted
-from fedgrove_schema.leaf_api import SdkMetadata
+from fedgrove_schema.leaf_api import SdkMetadata, Uploaded
 from fedgrove_schema.problems import Conflict, Invalid, Problem
 from fedgrove_schema.services import Learning
 
@@ -28,9 +28,11 @@ class Arrival:
     traceparent: str | None
 
 
-async def admit(outbox: Outbox, branch_id: UUID, arrivals: list[Arrival]) -> list[UUID | Problem]:
-    """Return each arrival's file id, which for a re-send is the first one's, or its rejection."""
-    answers: list[UUID | Problem] = []
+async def admit(
+    outbox: Outbox, branch_id: UUID, arrivals: list[Arrival]
+) -> list[Uploaded | Problem]:
+    """Return each arrival's answer, which for a re-send is the first one's, or its rejection."""
+    answers: list[Uploaded | Problem] = []
     accepted: list[Arrival] = []
     async with outbox.transaction() as transaction:
         branch = await branches.lock(transaction, branch_id)
@@ -45,11 +47,10 @@ async def admit(outbox: Outbox, branch_id: UUID, arrivals: list[Arrival]) -> lis
             except Problem as rejection:
                 answers.append(rejection)
                 continue
-            await _place(lane, arrival)
+            answers.append(uploaded := await _place(lane, arrival))
             accepted.append(arrival)
-            answers.append(arrival.payload.id)
             if arrival.resend_key:
-                sent[arrival.resend_key] = arrival.payload.id
+                sent[arrival.resend_key] = uploaded
         if accepted:
             await layouts.save(transaction.sql, branch_id, (a.contents.layout for a in accepted))
             file_ids = [arrival.payload.id for arrival in accepted]
@@ -59,11 +60,11 @@ async def admit(outbox: Outbox, branch_id: UUID, arrivals: list[Arrival]) -> lis
 
 async def earlier_sends(
     database: Queryable, resend_keys: Iterable[bytes | None]
-) -> dict[bytes | None, UUID]:
+) -> dict[bytes | None, Uploaded]:
     rows = await database.fetch(
-        "SELECT resend_key, id FROM uploads WHERE resend_key = ANY($1)", list(resend_keys)
+        "SELECT resend_key, id, status FROM uploads WHERE resend_key = ANY($1)", list(resend_keys)
     )
-    return {row[0]: row[1] for row in rows}
+    return {row[0]: Uploaded(file_id=row[1], stale=row[2] == "stale") for row in rows}
 
 
 def require_started(branch: BranchState) -> None:
@@ -101,7 +102,7 @@ async def _check(transaction: Transaction, branch: BranchState, contents: Conten
         )
 
 
-async def _place(lane: OpenLane, arrival: Arrival) -> None:
+async def _place(lane: OpenLane, arrival: Arrival) -> Uploaded:
     newer = await _superseding_lane(lane, arrival.sdk)
     lane_id = newer or await lane.make_room(arrival.leaf_id)
     payload, contents = arrival.payload, arrival.contents
@@ -120,6 +121,7 @@ async def _place(lane: OpenLane, arrival: Arrival) -> None:
         0 if newer else lane.branch.service.input_expiry_time_s,
     )
     await lane.close_if_due()
+    return Uploaded(file_id=payload.id, stale=bool(newer))
 
 
 async def _superseding_lane(lane: OpenLane, sdk: SdkMetadata) -> UUID | None:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from functools import partial
-from uuid import UUID
 
 from fastapi import APIRouter, Request
 
@@ -48,7 +47,7 @@ def router(backend: Backend) -> APIRouter:
     @routes.post("/file/upload", status_code=201, openapi_extra=_OPENAPI)
     async def upload(request: Request, leaf: CurrentLeaf) -> Reply[Uploaded]:
         """Put an archive in the branch's open lane. A 201 means it is stored and committed."""
-        return Reply(data=Uploaded(file_id=await receiver.receive(request, leaf)))
+        return Reply(data=await receiver.receive(request, leaf))
 
     return routes
 
@@ -58,7 +57,7 @@ class _Receiver:
         self._backend = backend
         self._admissions = Batcher(partial(admit, backend.outbox))
 
-    async def receive(self, request: Request, leaf: Leaf) -> UUID:
+    async def receive(self, request: Request, leaf: Leaf) -> Uploaded:
         backend = self._backend
         form = Form(request, backend.settings)
         metadata = await form.metadata()
@@ -74,7 +73,7 @@ class _Receiver:
         arrival = await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
         # If this raises, the commit may still have happened, so the object is left to the sweeper.
         answer = await self._admissions.submit(leaf.branch_id, arrival)
-        if answer != arrival.payload.id:
+        if isinstance(answer, Problem) or answer.file_id != arrival.payload.id:
             with contextlib.suppress(Unavailable):
                 await backend.store.run(backend.store.delete, arrival.payload.id)
         if isinstance(answer, Problem):

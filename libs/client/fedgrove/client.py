@@ -1,0 +1,231 @@
+"""What a site's program uses."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, get_args, overload
+
+import numpy as np
+
+from fedgrove import archives
+from fedgrove.archives import Archive, Weights
+from fedgrove.config import APIConfig, Credentials, RunConfig, StrPath
+from fedgrove.errors import InvalidInput
+from fedgrove.notices import ResultQueue
+from fedgrove.rounds import Rounds, as_id, warn_stale
+from fedgrove.transport import Call, Deadline, Transport
+from fedgrove_schema.events import RunStatus
+from fedgrove_schema.layout import Array, PayloadKind
+from fedgrove_schema.leaf_api import MetricsMode, Progress, ResultInfo
+
+
+class Client:
+    """One leaf's connection to its branch.
+
+    Args:
+        credentials: The leaf's credentials, or their file. Left out, the file that
+            `FEDGROVE_CREDENTIALS` names.
+        api_config: How to reach the server, if not simply by the credentials' URL.
+        run_config: What to do while the run is not started.
+        use_websocket: Makes no difference: this client waits over HTTP, which passes every proxy.
+        output_dir: Where `file_download` saves results.
+    """
+
+    def __init__(
+        self,
+        credentials: Credentials | Mapping[str, Any] | StrPath | None = None,
+        api_config: APIConfig | None = None,
+        *,
+        run_config: RunConfig | None = None,
+        use_websocket: bool = True,
+        output_dir: StrPath = "./aggregated_output",
+    ) -> None:
+        leaf = self.credentials = _credentials(credentials)
+        self.leaf_id, self.branch_id, self.tree_id = leaf.id, leaf.branch_id, leaf.tree_id
+        self.output_dir = os.fspath(output_dir)
+        config = api_config or APIConfig()
+        config = replace(config, host=config.host or leaf.url)
+        self._transport = Transport(config, f"{leaf.id}:{leaf.session_token}")
+        self._rounds = Rounds(self._transport, leaf.name, run_config or RunConfig())
+        #: The ids of the branch's results since this client was made.
+        self.queue = ResultQueue(self._transport, self._rounds.at_start.position)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @overload
+    def exchange(
+        self,
+        weights: Mapping[str, Any],
+        weighting: float | None = None,
+        *,
+        timeout: float | None = None,
+        buffers: Collection[str] = (),
+    ) -> dict[str, Array]: ...
+
+    @overload
+    def exchange(
+        self,
+        weights: Sequence[Any],
+        weighting: float | None = None,
+        *,
+        timeout: float | None = None,
+        buffers: Collection[str] = (),
+    ) -> list[Array]: ...
+
+    def exchange(
+        self,
+        weights: Weights,
+        weighting: float | None = None,
+        *,
+        timeout: float | None = None,
+        buffers: Collection[str] = (),
+    ) -> list[Array] | dict[str, Array]:
+        """Upload, wait for the round, and return its result in the same structure.
+
+        Args:
+            weights: A list of arrays, or a dict of them.
+            weighting: This leaf's share in a mean, usually its number of examples.
+            timeout: Seconds to wait. Left out, the wait ends when the upload expires.
+            buffers: The fields that `maml` and `fedopt` must average and never step, such as a
+                running variance. A list's fields are named `layer_0`, `layer_1` and so on.
+
+        Raises:
+            RoundRefused, RunBlocked, UploadRejected, UploadDropped, TimeoutError
+        """
+        deadline, arrays = Deadline(timeout), archives.named_arrays(weights)
+        if unknown := [name for name in buffers if name not in arrays]:
+            raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
+        archive = Archive(arrays, weighting)
+        uploaded = self._rounds.upload(archive.pieces, archive.size, buffers, deadline)
+        result = self._rounds.collect(uploaded.file_id, archives.read_arrays, deadline)
+        assert self.last_result
+        self.queue.skip(str(self.last_result.aggregation_id))
+        if self.last_result.stale:
+            warn_stale()
+        if result.keys() != arrays.keys():  # Only a stale upload's layout can have gone unchecked.
+            raise InvalidInput("The round's result has other fields than this leaf's model.")
+        ordered = {name: result[name] for name in arrays}
+        return ordered if isinstance(weights, Mapping) else list(ordered.values())
+
+    def latest(
+        self, *, wait: bool = False, timeout: float | None = None
+    ) -> list[Array] | dict[str, Array] | None:
+        """Return the run's newest result, for a leaf that joins or restarts in mid-run.
+
+        `last_result.round` is then its round. With no result yet this returns None, and with an
+        expired one raises `ResultExpired`; in both cases `wait` waits for the next instead.
+        """
+
+        def usable(progress: Progress) -> bool:
+            return not wait or bool(progress.latest and not progress.latest.expired)
+
+        info = self._rounds.await_progress(usable, "the next result", Deadline(timeout)).latest
+        if info is None:
+            return None
+        arrays = self._rounds.download(info.aggregation_id, archives.read_arrays)
+        self.queue.skip(str(info.aggregation_id))
+        return archives.as_given(arrays)
+
+    @property
+    def last_result(self) -> ResultInfo | None:
+        """The result that this client received last: its `aggregation_id`, `round` and more."""
+        return self._rounds.last_result
+
+    @property
+    def run_status(self) -> RunStatus:
+        return self._rounds.progress().run_status
+
+    @property
+    def run_number(self) -> int:
+        return self._rounds.progress().run_number
+
+    def get_branch_config(self) -> dict[str, Any]:
+        """Return the branch's `service`, and the `model_config` that its owner shares."""
+        call = Call("GET", f"/config/branch/{self.branch_id}")
+        return self._transport.data(call, dict[str, Any])
+
+    def save_weights(self, file_path: StrPath, weighting: float, parameters: Weights) -> str:
+        """Save a model for `file_upload`, and return the path, which ends in `.npz`."""
+        arrays = archives.named_arrays(parameters)
+        return Archive(arrays, weighting, "federated_learning").save(Path(file_path))
+
+    def save_fields(
+        self,
+        entries: Mapping[str, Any],
+        kind: PayloadKind = "federated_analytics",
+        file_path: StrPath = "fields",
+        weighting: float | None = None,
+    ) -> str:
+        """Save named values for `file_upload`. A single value becomes an array of one."""
+        if kind not in get_args(PayloadKind):
+            raise InvalidInput(f"`kind` must be {' or '.join(get_args(PayloadKind))}.")
+        if weighting is None and kind == "federated_analytics":
+            weighting = 0.0
+        arrays = {
+            name: np.atleast_1d(each) for name, each in archives.named_arrays(entries).items()
+        }
+        return Archive(arrays, weighting, kind).save(Path(file_path))
+
+    def file_upload(self, file_path: StrPath) -> str:
+        """Put a saved archive in the open round, and return its id. `queue` gets the result's."""
+        with Path(file_path).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+
+            def pieces() -> Iterator[bytes]:
+                file.seek(0)
+                return iter(partial(file.read, archives.PIECE_BYTES), b"")
+
+            uploaded = self._rounds.upload(pieces, size, (), Deadline())
+        self.queue.expect(str(uploaded.file_id))
+        if uploaded.stale:
+            self.queue.skip_to_newest()  # Or the leaf would stay behind for good.
+            warn_stale()
+        return str(uploaded.file_id)
+
+    def file_download(self, aggregation_id: str) -> str:
+        """Save a result in `output_dir` once its checksums are verified, and return its path."""
+        result_id = as_id(aggregation_id)
+        path = Path(self.output_dir, f"{result_id}.npz")
+        self._rounds.download(result_id, partial(archives.save_verified, path=path))
+        return str(path)
+
+    def send_performance_metrics(
+        self, aggregation_id: object, data: str | Mapping[str, Any], mode: MetricsMode = "test"
+    ) -> bool:
+        """Report how a result did at this site. Only operators can read it."""
+        report = {
+            "mode": mode,
+            "aggregation_id": None if aggregation_id is None else str(aggregation_id),
+            "leaf_id": self.leaf_id,
+            "branch_id": self.branch_id,
+            "tree_id": self.tree_id,
+            "data": data if isinstance(data, str) else json.dumps(data, default=_plain),
+        }
+        self._transport.data(Call.json("POST", "/performance/analysis", report), str)
+        return True
+
+
+def _credentials(given: Credentials | Mapping[str, Any] | StrPath | None) -> Credentials:
+    if isinstance(given, Credentials):
+        return given
+    if isinstance(given, Mapping):
+        return Credentials.from_dict(given)
+    if path := given or os.environ.get("FEDGROVE_CREDENTIALS"):
+        return Credentials.from_file(path)
+    raise InvalidInput("Give the leaf's credentials file, or name it in FEDGROVE_CREDENTIALS.")
+
+
+def _plain(value: Any) -> object:
+    if not hasattr(value, "tolist"):
+        raise InvalidInput(f"A metric of type {type(value).__name__} cannot be written as JSON.")
+    return value.tolist()

@@ -1,0 +1,75 @@
+"""Who a leaf is, and how it reaches its server."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+from uuid import UUID
+
+from fedgrove.errors import InvalidInput
+
+StrPath = str | os.PathLike[str]
+
+_SOURCE = "a leaf's credentials come from `fedgrove leaf create`"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    id: str
+    name: str
+    session_token: str = field(repr=False)
+    tree_id: str
+    branch_id: str
+    owner_id: str
+    #: The server that issued them.
+    url: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("id", "tree_id", "branch_id"):
+            try:
+                UUID(getattr(self, name))
+            except ValueError:
+                raise InvalidInput(f"The credentials' {name} is not a UUID; {_SOURCE}.") from None
+        if not (self.session_token.isascii() and self.session_token.isprintable()):
+            raise InvalidInput(f"The credentials' session_token is damaged; {_SOURCE}.")
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        given = {f.name: values[f.name] for f in fields(cls) if values.get(f.name) is not None}
+        if missing := [f.name for f in fields(cls) if f.default is MISSING and f.name not in given]:
+            raise InvalidInput(f"The credentials lack {', '.join(missing)}; {_SOURCE}.")
+        return cls(**{name: str(value).strip() for name, value in given.items()})
+
+    @classmethod
+    def from_file(cls, path: StrPath) -> Self:
+        try:
+            values = json.loads(Path(path).read_bytes())  # From bytes, it reads UTF-16 and BOMs.
+        except ValueError as error:
+            raise InvalidInput(f"{path} is not JSON ({error}); {_SOURCE}.") from None
+        if not isinstance(values, dict):
+            raise InvalidInput(f"{path} is not a JSON object; {_SOURCE}.")
+        return cls.from_dict(values)
+
+
+@dataclass(frozen=True)
+class APIConfig:
+    #: The server's URL. Left out, it is the one in the credentials.
+    host: str | None = None
+    #: False allows `http://` to another machine. Certificates are checked in any case.
+    ssl: bool = True
+    #: A proxy's URL by scheme. Left out, HTTPS_PROXY, HTTP_PROXY and NO_PROXY decide.
+    proxies: Mapping[str, str] | None = field(default=None, repr=False)
+    #: A private CA's certificate. Left out, REQUESTS_CA_BUNDLE, SSL_CERT_FILE or the system's.
+    ca_file: StrPath | None = None
+    #: How long to keep trying a server that has stopped answering.
+    outage_s: float = 900
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    #: Whether an upload waits for a paused or stopped run to start, instead of raising.
+    wait_for_run: bool = False
+    #: The longest between two looks at the run. A start is noticed at once in any case.
+    check_interval_s: float = 30

@@ -1,0 +1,31 @@
+"""Puts into words why an upload has no result, or has none yet."""
+
+from fedgrove.errors import RoundRefused, UploadDropped
+from fedgrove_schema.leaf_api import Outcome
+
+_WHY_NONE = {
+    "replaced": "A later upload of this leaf's replaced this one; do two programs share its "
+    "credentials?",
+    "dropped": "The upload was dropped, because it expired before its round was full or the run "
+    "was stopped; send it again.",
+    "voided": "The run was stopped before this round was combined; send again once it is started.",
+    "failed": "The server could not combine this round, and paused the run; the branch's audit "
+    "log has the cause.",
+    "expired": "The round's result expired before it was fetched; raise results_expiry_time_s.",
+}
+
+
+def raise_if_lost(outcome: Outcome) -> None:
+    if outcome.refusal:
+        raise RoundRefused(outcome.refusal, str(outcome.aggregation_id))
+    if outcome.status in _WHY_NONE:
+        raise UploadDropped(_WHY_NONE[outcome.status], outcome.status)
+
+
+def what_it_awaits(outcome: Outcome) -> str:
+    if outcome.status != "waiting":
+        return "the round is full, and is being combined."
+    return (
+        f"the round has {outcome.uploaded} of the {outcome.needed} uploads that it needs; "
+        "`fedgrove run status` tells an operator whom it is waiting for."
+    )

@@ -1,0 +1,105 @@
+"""A leaf's part in its branch's rounds: sending an update, and collecting what comes of it."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
+from uuid import UUID
+
+from fedgrove import transfers
+from fedgrove.config import RunConfig
+from fedgrove.errors import InvalidInput, RunBlocked, StaleUpdateWarning
+from fedgrove.outcomes import raise_if_lost, what_it_awaits
+from fedgrove.progress import Reminder
+from fedgrove.transport import Call, Deadline, Response, Transport
+from fedgrove_schema.leaf_api import Notices, Outcome, Progress, ResultInfo, SdkMetadata, Uploaded
+
+T = TypeVar("T")
+Keep = Callable[[Iterable[bytes]], T]
+
+
+class Rounds:
+    def __init__(self, transport: Transport, leaf_name: str, run_config: RunConfig) -> None:
+        self._transport, self._leaf_name, self._run_config = transport, leaf_name, run_config
+        self.at_start = self.progress()
+        #: The result that was received last, on which the next update is taken to be trained.
+        self.last_result: ResultInfo | None = None
+
+    def progress(self, deadline: Deadline | None = None) -> Progress:
+        return self._transport.data(Call("GET", "/progress"), Progress, deadline)
+
+    def upload(
+        self, pieces: transfers.Pieces, size: int, buffers: Collection[str], deadline: Deadline
+    ) -> Uploaded:
+        sdk = SdkMetadata(
+            trained_on=self.last_result.lane_number if self.last_result else None,
+            joined_after=self.at_start.lanes_closed,
+            buffers=list(buffers),
+        )
+        call = transfers.upload_call(self._leaf_name, pieces, size, sdk)
+        while True:
+            try:
+                return self._transport.data(call, Uploaded, deadline)
+            except RunBlocked:
+                if not self._run_config.wait_for_run:
+                    raise
+            self._await_start(deadline)
+
+    def collect(self, file_id: UUID, keep: Keep[T], deadline: Deadline) -> T:
+        """Wait for the result of the lane that holds an upload."""
+
+        def read(response: Response) -> Outcome | tuple[ResultInfo, T]:
+            if response.status == 202:
+                return self._transport.parse(response, Outcome)
+            return transfers.receive(response, keep)
+
+        reminder = Reminder()
+        while True:
+            query = {"wait": deadline.hold_s(reminder.FIRST_S)}
+            call = Call("GET", f"/file/{file_id}/result", query)
+            answer = self._transport.send(call, read, deadline)
+            if not isinstance(answer, Outcome):
+                self.last_result, kept = answer
+                return kept
+            raise_if_lost(answer)
+            if not deadline.left_s:
+                raise TimeoutError(f"No result came in time: {what_it_awaits(answer)}")
+            reminder.remind(what_it_awaits(answer))
+
+    def download(self, aggregation_id: UUID, keep: Keep[T]) -> T:
+        call = Call("GET", f"/result/{aggregation_id}")
+        self.last_result, kept = self._transport.send(call, lambda r: transfers.receive(r, keep))
+        return kept
+
+    def await_progress(
+        self, wanted: Callable[[Progress], bool], awaited: str, deadline: Deadline
+    ) -> Progress:
+        reminder = Reminder()
+        while not wanted(progress := self.progress(deadline)):
+            waiting = f"waiting for {awaited}; the run's status is {progress.run_status!r}."
+            if not deadline.left_s:
+                raise TimeoutError(f"The time ran out while {waiting}")
+            reminder.remind(waiting)
+            hold_s = deadline.hold_s(min(self._run_config.check_interval_s, reminder.FIRST_S))
+            call = Call("GET", "/notices", {"after": progress.position, "wait": hold_s})
+            self._transport.data(call, Notices, deadline)
+        return progress
+
+    def _await_start(self, deadline: Deadline) -> None:
+        awaited = "an operator to start the run"
+        self.await_progress(lambda progress: progress.run_status == "start", awaited, deadline)
+
+
+def warn_stale() -> None:
+    warnings.warn(
+        "This update was left out, because a round closed while it was being trained; carry on "
+        "from the current model. If it keeps happening, the round's deadline is too short.",
+        StaleUpdateWarning,
+        stacklevel=3,
+    )
+
+
+def as_id(value: object) -> UUID:
+    try:
+        return UUID(str(value))
+    except ValueError:
+        raise InvalidInput(f"{value!r} is not an id; ids are UUIDs.") from None

@@ -1,0 +1,71 @@
+"""The way to a server: its URL, the proxy in between, and whom to trust."""
+
+import ipaddress
+import os
+import urllib.request
+from urllib.parse import unquote
+
+import urllib3
+from urllib3.util import Url, make_headers, parse_url
+
+from fedgrove.config import APIConfig
+from fedgrove.errors import InvalidInput
+
+
+def server_url(config: APIConfig) -> Url:
+    host = (config.host or "").strip().rstrip("/")
+    try:
+        url = parse_url(host if "://" in host else f"{'https' if config.ssl else 'http'}://{host}")
+    except ValueError:
+        url = Url()
+    if url.scheme not in ("http", "https") or not url.host or url.auth or url.query:
+        raise InvalidInput(
+            f"{host!r} is not a server's URL; give one like https://fedgrove.example.org, in the "
+            "credentials' `url` or as APIConfig(host=...)."
+        )
+    if url.scheme == "http" and config.ssl and not _is_loopback(url.host):
+        raise InvalidInput(
+            f"{url} is plain HTTP to another machine, which would expose the token and the "
+            "uploads; use https://, or on a network that you trust pass APIConfig(ssl=False)."
+        )
+    return url
+
+
+def proxy_for(url: Url, config: APIConfig) -> Url | None:
+    assert url.scheme
+    if config.proxies is not None:
+        proxies = config.proxies
+    elif url.scheme == "http" and _is_loopback(url.host or ""):
+        return None  # A proxy would read the token, and could not reach this machine's loopback.
+    else:
+        proxies = (
+            {} if urllib.request.proxy_bypass(url.netloc or "") else urllib.request.getproxies()
+        )
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    try:
+        return parse_url(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    except ValueError:
+        raise InvalidInput("The proxy's address is not a URL; check HTTPS_PROXY.") from None
+
+
+def connections(url: Url, config: APIConfig) -> urllib3.PoolManager:
+    named = config.ca_file or os.environ.get("REQUESTS_CA_BUNDLE")
+    ca_file = os.fspath(named) if named else None
+    proxy = proxy_for(url, config)
+    if proxy is None:
+        return urllib3.PoolManager(maxsize=4, ca_certs=ca_file)
+    if proxy.scheme not in ("http", "https"):
+        raise InvalidInput(f"A {proxy.scheme} proxy is not supported; use an HTTP one.")
+    return urllib3.ProxyManager(
+        proxy._replace(auth=None).url,
+        proxy_headers=make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth)),
+        maxsize=4,
+        ca_certs=ca_file,
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"

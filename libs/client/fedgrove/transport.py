@@ -1,0 +1,236 @@
+"""Requests to a server, repeated through outages. The HTTP library's errors end here."""
+
+import logging
+import math
+import ssl
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
+
+import tenacity
+import urllib3
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from fedgrove import errors, routing
+from fedgrove.config import APIConfig
+from fedgrove_schema.leaf_api import MAX_WAIT_S, Reply
+from fedgrove_schema.problems import Failure
+
+logger = logging.getLogger("fedgrove")
+
+T = TypeVar("T")
+Response = urllib3.BaseHTTPResponse
+
+#: A firewall may forget an idle connection without telling either end.
+_IDLE_S = 30
+_SILENCE_S = 60
+#: Until a server has answered once, a wrong URL is likelier than an outage.
+_FIRST_CONTACT_S = 3
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_BY_STATUS = {401: errors.Unauthorized, 410: errors.ResultExpired}
+
+
+class Deadline:
+    def __init__(self, timeout_s: float | None = None) -> None:
+        self._at = math.inf if timeout_s is None else time.monotonic() + timeout_s
+
+    @property
+    def left_s(self) -> float:
+        return max(self._at - time.monotonic(), 0)
+
+    def hold_s(self, most_s: float = MAX_WAIT_S) -> float:
+        """Return how long the next request may ask to be held."""
+        return round(min(self.left_s, most_s, MAX_WAIT_S), 3)
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    path: str
+    query: Mapping[str, object] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    #: Called anew for each attempt.
+    body: Callable[[], bytes | Iterable[bytes | memoryview]] | None = None
+    #: Whether it may be sent again when it is unknown whether the server acted on it.
+    repeatable: bool = True
+
+    @classmethod
+    def json(cls, method: str, path: str, value: object, repeatable: bool = True) -> Self:
+        text = to_json(value)
+        return cls(method, path, {}, {"Content-Type": "application/json"}, lambda: text, repeatable)
+
+
+class Interruption(Exception):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, error: errors.FedgroveError, pause_s: float = 0, attempts: float = math.inf):
+        self.error, self.pause_s, self.attempts = error, pause_s, attempts
+
+
+class Transport:
+    def __init__(self, config: APIConfig, credential: str) -> None:
+        url = routing.server_url(config)
+        self.url, self._outage_s = url.url, config.outage_s
+        self._http = routing.connections(url, config)
+        self._authorization = f"Bearer {credential}"
+        self._answered, self._used_at = False, time.monotonic()
+
+    def close(self) -> None:
+        self._http.clear()
+
+    def data(self, call: Call, kind: type[T], deadline: Deadline | None = None) -> T:
+        return self.send(call, lambda response: self.parse(response, kind), deadline)
+
+    def parse(self, response: Response, kind: type[T]) -> T:
+        try:
+            parsed: T = Reply[kind].model_validate_json(response.data).data  # type: ignore[valid-type]
+        except ValidationError:
+            raise self._not_fedgrove(response) from None
+        return parsed
+
+    def send(
+        self, call: Call, read: Callable[[Response], T], deadline: Deadline | None = None
+    ) -> T:
+        """Return what `read` makes of a successful response. It may be called more than once."""
+        deadline = deadline or Deadline()
+        outage = _Outage(self._outage_s if self._answered else _FIRST_CONTACT_S, deadline, call)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Interruption),
+            stop=outage.is_hopeless,
+            wait=outage.pause_s,
+            before_sleep=outage.report if self._answered else None,
+            reraise=True,
+        )
+        try:
+            answer: T = retrying(lambda: self._attempt(call, read, deadline))
+        except Interruption as last:
+            if not deadline.left_s:
+                raise TimeoutError(f"The time ran out. {last.error}") from None
+            raise last.error from None
+        return answer
+
+    def _attempt(self, call: Call, read: Callable[[Response], T], deadline: Deadline) -> T:
+        if time.monotonic() - self._used_at > _IDLE_S:
+            self._http.clear()
+        query = urlencode({name: value for name, value in call.query.items() if value is not None})
+        # urllib3 applies the connect timeout to each piece of a body too.
+        silence_s = min(_SILENCE_S if self._answered else 10, deadline.left_s + 2)
+        try:
+            response = self._http.urlopen(
+                call.method,
+                f"{self.url}/api/v1{call.path}{'?' if query else ''}{query}",
+                headers={"Authorization": self._authorization, **call.headers, **_trace_headers()},
+                body=call.body and call.body(),
+                timeout=silence_s,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            try:
+                if response.status >= 300:
+                    raise self._failure(response, call)
+                self._answered = True
+                return read(response)
+            finally:
+                response.close()  # Leaves the connection open if the body was read to its end.
+                response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            raise self._unreachable(error) from None
+        finally:
+            self._used_at = time.monotonic()
+
+    def _failure(self, response: Response, call: Call) -> Exception:
+        status, error = response.status, self._not_fedgrove(response)
+        try:
+            failure = Failure.model_validate_json(response.data)
+        except ValidationError:
+            pass
+        else:
+            error = _error_class(failure, status, call)(failure.error, failure.code, status)
+        if status not in _PASSING_STATUSES:
+            return error
+        pause = response.headers.get("Retry-After", "")
+        # A 500 is a bug, which waiting seldom cures.
+        return Interruption(
+            error, int(pause) if pause.isdecimal() else 0, 4 if status == 500 else math.inf
+        )
+
+    def _not_fedgrove(self, response: Response) -> errors.ServerError:
+        moved = response.headers.get("Location")
+        return errors.ServerError(
+            f"{self.url} answered {response.status}{f' (see {moved})' if moved else ''}, and not "
+            "as Fedgrove does; check the URL, and any proxy on the way.",
+            "unexpected_answer",
+            response.status,
+        )
+
+    def _unreachable(self, error: BaseException) -> Exception:
+        while cause := error.__cause__ or error.__context__:
+            if isinstance(error, ssl.SSLError):
+                break
+            error = cause
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return errors.Unreachable(
+                f"The certificate of {self.url} is not trusted ({error.verify_message}); if a "
+                "private CA issued it, name the CA's file in SSL_CERT_FILE."
+            )
+        return Interruption(
+            errors.Unreachable(
+                f"Cannot reach {self.url} ({getattr(error, 'strerror', None) or error}); check the "
+                "URL, that the server is running, and any proxy."
+            )
+        )
+
+
+class _Outage:
+    """Decides, over one call's failed attempts, whether and when to try again."""
+
+    def __init__(self, patience_s: float, deadline: Deadline, call: Call) -> None:
+        self._patience_s = patience_s if call.repeatable else 0
+        self._deadline = deadline
+        self._began: float | None = None
+        self._report_after_s = 2.0
+
+    def is_hopeless(self, state: tenacity.RetryCallState) -> bool:
+        over = self._length_s() >= self._patience_s or not self._deadline.left_s
+        return over or state.attempt_number >= _interruption(state).attempts
+
+    def pause_s(self, state: tenacity.RetryCallState) -> float:
+        backoff_s = tenacity.wait_random_exponential(0.1, max=3)(state)
+        return min(max(backoff_s, _interruption(state).pause_s), self._deadline.left_s)
+
+    def report(self, state: tenacity.RetryCallState) -> None:
+        if self._length_s() >= self._report_after_s:
+            self._report_after_s += 60
+            logger.warning("%s Still trying.", _interruption(state).error)
+
+    def _length_s(self) -> float:
+        self._began = self._began or time.monotonic()
+        return time.monotonic() - self._began
+
+
+def _interruption(state: tenacity.RetryCallState) -> Interruption:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, Interruption)
+    return error
+
+
+def _error_class(failure: Failure, status: int, call: Call) -> type[errors.ServerError]:
+    if failure.code == "run_blocked":
+        return errors.RunBlocked
+    if call.path == "/file/upload" and status in (413, 422):
+        return errors.UploadRejected
+    return _BY_STATUS.get(status, errors.ServerError)
+
+
+def _trace_headers() -> dict[str, str]:
+    """Join the program's trace, if it has one. The SDK itself never imports OpenTelemetry."""
+    headers: dict[str, str] = {}
+    propagate: Any = sys.modules.get("opentelemetry.propagate")
+    if propagate:
+        propagate.inject(headers)
+    return {name: value for name, value in headers.items() if name != "baggage"}
