@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format bench
+
+demo: $(BIN)/.server
+	$(BIN)/fedgrove demo
+
+test: $(BIN)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(BIN)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(BIN)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(BIN)/.dev .venv-flower/bin/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+$(BIN)/.server $(BIN)/.dev: $(BIN)/.%: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+# Flower pins versions that Fedgrove's cannot share.
+.venv-flower/bin/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-flower
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-flower flwr==1.42.0 psutil
+	@touch $@

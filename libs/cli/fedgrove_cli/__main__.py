@@ -1,0 +1,3 @@
+from fedgrove_cli.main import main
+
+main()

@@ -1,0 +1,51 @@
+"""Finds the server that a command is meant for, and the things on it by name."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from fedgrove_cli.output import fail
+
+if TYPE_CHECKING:
+    from fedgrove import Operator
+    from fedgrove_schema.operator_api import Branch, Leaf, Tree
+
+T = TypeVar("T", "Tree", "Branch", "Leaf")
+
+
+def connect(data_dir: Path | None) -> "Operator":
+    from fedgrove import Operator
+
+    url, api_key = os.environ.get("FEDGROVE_URL"), os.environ.get("FEDGROVE_API_KEY")
+    if url and not data_dir:
+        return Operator(url, api_key or fail("FEDGROVE_URL is set; set FEDGROVE_API_KEY too."))
+    from fedgrove_local import discovery
+
+    access = discovery.find(data_dir).operator_access()
+    return Operator(access.url, access.api_key)
+
+
+def open_branch(data_dir: Path | None, name: str) -> tuple["Operator", "Branch"]:
+    operator = connect(data_dir)
+    branches = list(operator.branches())
+    if "/" in name and not matching(branches, name):
+        tree_name, _, name = name.partition("/")
+        tree = choose(list(operator.trees()), tree_name, "tree")
+        branches = [branch for branch in branches if branch.tree_id == tree.id]
+    return operator, choose(branches, name, "branch")
+
+
+def matching(items: Sequence[T], name: str) -> list[T]:
+    exact = [item for item in items if name in (item.name, str(item.id))]
+    return exact or [item for item in items if item.name.casefold() == name.strip().casefold()]
+
+
+def choose(items: Sequence[T], name: str, kind: str) -> T:
+    found = matching(items, name)
+    if not found:
+        fail(f"There is no {kind} {name!r}; see `fedgrove {kind} list`.")
+    if len(found) > 1:
+        ids = ", ".join(str(item.id) for item in found[:5])
+        fail(f"More than one {kind} is named {name!r}; give its id instead ({ids}).")
+    return found[0]

@@ -1,0 +1,40 @@
+"""The `fedgrove` command. Commands import what they need when they run, so help is quick."""
+
+import sys
+from importlib.util import find_spec
+
+import typer
+
+from fedgrove_cli import branches, demo, leaves, results, runs, serving, stacks, trees
+
+app = typer.Typer(
+    name="fedgrove",
+    help="Self-hosted federated learning and analytics.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # They would print local variables, tokens among them.
+)
+for commands in (demo, stacks, trees, branches, leaves, runs, results, serving):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        if not (message := _explained(error)):
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _explained(error: Exception) -> str | None:
+    """Return one line for a failure that is not a bug."""
+    from fedgrove.errors import FedgroveError
+    from fedgrove_local.errors import StackError
+
+    if isinstance(error, ModuleNotFoundError) and not find_spec("fastapi"):
+        return "This command needs the server's parts: pip install 'fedgrove[server]'."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error) if isinstance(error, FedgroveError | StackError | TimeoutError) else None

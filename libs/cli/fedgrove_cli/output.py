@@ -1,0 +1,59 @@
+"""Prints what a command found, as a table or as JSON."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NoReturn
+
+import typer
+
+
+def fail(message: str) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(1)
+
+
+def print_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    typer.echo(to_json(value, indent=2, inf_nan_mode="null").decode())
+
+
+def report(value: object, as_json: bool, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        typer.echo(text)
+
+
+def show(
+    rows: Sequence[Any], as_json: bool, columns: Sequence[str] | None = None, empty: str = "None."
+) -> None:
+    """Print models or dicts. JSON has all their keys, and the table those in `columns`."""
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table([{key: dict(row)[key] for key in columns or row} for row in rows])
+    else:
+        typer.echo(empty)
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    from tabulate import tabulate
+
+    cells = [{key.replace("_", " "): cell(value) for key, value in row.items()} for row in rows]
+    typer.echo(tabulate(cells, headers="keys", disable_numparse=True))
+
+
+def cell(value: object) -> str:
+    """Return a value as text that a terminal cannot take for a command."""
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.6g}"
+        case datetime():
+            return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    text = str(value)
+    return text if text.isprintable() else repr(text)[1:-1]

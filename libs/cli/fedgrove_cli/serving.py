@@ -1,0 +1,70 @@
+"""The commands that a deployment runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedgrove_cli.output import fail
+
+if TYPE_CHECKING:
+    from fedgrove_backend.settings import Settings
+
+app = typer.Typer()
+
+
+class ServiceName(StrEnum):
+    API = "api"
+    AGGREGATOR = "aggregator"
+    NOTIFIER = "notifier"
+    SWEEPER = "expiry-sweeper"
+
+
+@app.command()
+def serve(
+    services: Annotated[list[ServiceName], typer.Argument(help="Several share a process.")],
+) -> None:
+    """Run a service, configured by FEDGROVE_* variables."""
+    from fedgrove_backend import host
+
+    with _settings() as settings:
+        packages = {name.value: f"fedgrove_{name.name.lower()}.service" for name in services}
+        host.serve({name: import_module(path).build for name, path in packages.items()}, settings)
+
+
+@app.command()
+def migrate() -> None:
+    """Prepare the database and the bucket for this version. Safe to run again."""
+    import asyncio
+
+    from fedgrove_backend import bootstrap
+
+    with _settings() as settings:
+        asyncio.run(bootstrap.prepare(settings))
+
+
+@contextmanager
+def _settings() -> Iterator["Settings"]:
+    from asyncpg import PostgresError
+    from pydantic import ValidationError
+
+    from fedgrove_backend.backend import OUTAGES
+    from fedgrove_backend.database import SchemaMismatch
+    from fedgrove_backend.settings import Settings
+
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        faults = (
+            f"FEDGROVE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors()
+        )
+        fail(f"The settings are invalid: {'; '.join(faults)}.")
+    try:
+        yield settings
+    except SchemaMismatch as mismatch:
+        fail(str(mismatch))
+    except (*OUTAGES, PostgresError) as error:
+        fail(f"A server is unreachable or refused ({error}); check the FEDGROVE_*_URL settings.")

@@ -1,0 +1,82 @@
+"""The options that make up a branch's settings."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedgrove_cli.output import fail
+
+Service = Annotated[
+    str | None,
+    typer.Option(help="average, median, trimmed-mean, maml, fedopt or per-field."),
+]
+Quorum = Annotated[
+    int | None,
+    typer.Option("--quorum", "--files-per-aggregation", help="The uploads that fill a round."),
+]
+InputExpiry = Annotated[int | None, typer.Option(help="Seconds for which an upload is kept.")]
+ResultsExpiry = Annotated[int | None, typer.Option(help="Seconds for which a result is kept.")]
+Deadline = Annotated[
+    float | None,
+    typer.Option(help="Seconds after its first upload that a round closes, given --min-files."),
+]
+MinFiles = Annotated[int | None, typer.Option(help="The fewest uploads that a deadline closes on.")]
+Further = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Any other setting, such as trim_fraction=0.2 or server_optimizer.name=adam.",
+    ),
+]
+ModelConfig = Annotated[
+    Path | None, typer.Option(dir_okay=False, help="A JSON file that every leaf can read.")
+]
+
+
+def pacing(
+    quorum: int | None,
+    input_expiry: int | None,
+    results_expiry: int | None,
+    deadline: float | None,
+    min_files: int | None,
+) -> dict[str, Any]:
+    """Return the options that were given, under the API's names."""
+    named = {
+        "files_per_aggregation": quorum,
+        "input_expiry_time_s": input_expiry,
+        "results_expiry_time_s": results_expiry,
+        "round_deadline_s": deadline,
+        "min_files": min_files,
+    }
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
+    """Apply each NAME=VALUE. A value is JSON if it can be, and text otherwise."""
+    for assignment in assignments or ():
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        outer, dot, inner = name.partition(".")
+        if not (equals and outer):
+            fail(f"--set takes NAME=VALUE, not {assignment!r}.")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        nested = service.get(outer)
+        if dot:
+            value = (nested if isinstance(nested, dict) else {}) | {inner: value}
+        service = service | {outer: value}
+    return service
+
+
+def read_model_config(path: Path | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    try:
+        config = json.loads(path.read_bytes())  # From bytes, it reads UTF-16 and BOMs.
+    except (ValueError, RecursionError) as error:
+        fail(f"{path} is not JSON: {error}.")
+    return config if isinstance(config, dict) else fail(f"{path} must hold a JSON object.")

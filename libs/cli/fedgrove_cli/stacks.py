@@ -1,0 +1,50 @@
+"""The commands for the one-machine stack."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedgrove_cli.options import AsJson, DataDir
+from fedgrove_cli.output import fail, show
+
+if TYPE_CHECKING:
+    from fedgrove_schema.operator_api import OperatorAccess
+
+app = typer.Typer()
+
+
+@app.command()
+def up(
+    data_dir: DataDir = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
+    replicas: Annotated[int, typer.Option(min=1, max=32, help="Of each service.")] = 1,
+    listed: Annotated[bool, typer.Option("--listed/--unlisted", hidden=True)] = True,
+) -> None:
+    """Run the whole platform on this machine, until Ctrl-C."""
+    import logging
+
+    from fedgrove_local import stack
+    from fedgrove_local.folder import DataFolder
+
+    folder = DataFolder(data_dir)
+
+    def announce(access: "OperatorAccess") -> None:
+        typer.echo(f"Fedgrove is serving at {access.url}, with its data and logs in {folder.path}")
+        typer.echo("Next, in another terminal: fedgrove branch create --help")
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    typer.echo("Starting PostgreSQL, RabbitMQ, MinIO and the services...")
+    stack.up(stack.Options(folder, host, port, replicas, listed), announce)
+
+
+@app.command()
+def status(data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """List the processes of the stack on this machine."""
+    from fedgrove_local import discovery
+
+    folder = discovery.find(data_dir)
+    running = folder.running() or fail(f"Nothing is running in {folder.path}; start `fedgrove up`.")
+    alive = [part for part in running.parts if part.alive()]
+    rows = [{"name": name, "pid": part.pid} for part in alive for name in part.names]
+    show(rows, as_json)

@@ -1,0 +1,62 @@
+"""One real stack, with two replicas of every service, serves all tests that leave it running."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fedgrove import Operator
+from fedgrove_local.background import LocalStack, background_stack
+from fedgrove_local.folder import DataFolder
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.command import Command  # noqa: E402
+from tests.support.federation import Federation  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stack", type=Path, help="Use the stack that runs in this data folder.")
+
+
+@pytest.fixture(scope="session")
+def stack(pytestconfig):
+    if folder := pytestconfig.getoption("stack"):
+        yield LocalStack(DataFolder(folder))
+        return
+    with background_stack(arguments=["--replicas=2"]) as running:
+        yield running
+
+
+@pytest.fixture
+def operator(stack):
+    with Operator(stack.access.url, stack.access.api_key) as connected:
+        yield connected
+
+
+@pytest.fixture
+def federation(stack):
+    """Make a started branch: `federation(3, current="median")`. The quorum is every leaf."""
+    made = []
+
+    def make(leaves=2, **options):
+        made.append(Federation(stack.access, leaves, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def cli(stack, tmp_path):
+    return Command(tmp_path, FEDGROVE_DATA_DIR=str(stack.folder.path))

@@ -1,0 +1,34 @@
+"""Looks behind the API, at a stack's database and bucket."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+import asyncpg
+from minio import Minio
+
+BUCKET = "fedgrove"
+
+
+def sql(stack, query, *arguments):
+    async def fetch():
+        connection = await asyncpg.connect(stack.running.settings["FEDGROVE_DATABASE_URL"])
+        try:
+            return await connection.fetch(query, *arguments)
+        finally:
+            await connection.close()
+
+    return asyncio.run(fetch())
+
+
+def s3(stack):
+    settings = stack.running.settings
+    return Minio(
+        urlsplit(settings["FEDGROVE_STORAGE_URL"]).netloc,
+        access_key=settings["FEDGROVE_STORAGE_ACCESS_KEY"],
+        secret_key=settings["FEDGROVE_STORAGE_SECRET_KEY"],
+        secure=False,
+    )
+
+
+def objects(stack):
+    return {item.object_name for item in s3(stack).list_objects(BUCKET, recursive=True)}

@@ -1,0 +1,12 @@
+"""Waits on a condition."""
+
+import time
+
+
+def eventually(condition, timeout_s=60):
+    """Return the first truthy value of `condition()`."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s: {condition}"
+        time.sleep(0.02)
+    return value
