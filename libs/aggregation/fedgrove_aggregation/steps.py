@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from fedgrove_aggregation.optimizers import Optimizer, Slots, initial_slots
 from fedgrove_schema.layout import Array
+
+#: The most that rounding can move a float64 mean of a thousand equal values, as a share of them.
+_MEAN_ERROR = 2.0**-43
 
 
 class ServerStep(Protocol):
@@ -49,5 +54,8 @@ class OptimizerStep:
         return (mean, *initial_slots(self.optimizer, mean))
 
     def advance(self, mean: Array, previous: Array, slots: Slots, step: int) -> tuple[Array, Slots]:
-        model, memory = self.optimizer.update(slots[0], previous - mean, slots[1:], step)
+        gradient = previous - mean
+        # An adaptive optimizer would scale that error up, and move weights that no leaf changed.
+        gradient *= np.abs(gradient) > _MEAN_ERROR * np.abs(previous)
+        model, memory = self.optimizer.update(slots[0], gradient, slots[1:], step)
         return model, (model, *memory)
