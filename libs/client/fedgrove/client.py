@@ -111,7 +111,7 @@ class Client:
         assert self.last_result
         self.queue.skip(str(self.last_result.aggregation_id))
         if self.last_result.stale:
-            warn_stale()
+            warn_stale(uploaded.file_id)
         if result.keys() != arrays.keys():  # Only a stale upload's layout can have gone unchecked.
             raise InvalidInput("The round's result has other fields than this leaf's model.")
         ordered = {name: result[name] for name in arrays}
@@ -131,6 +131,7 @@ class Client:
 
         info = self._rounds.await_progress(usable, "the next result", Deadline(timeout)).latest
         if info is None:
+            self._rounds.start_from_scratch()
             return None
         arrays = self._rounds.download(info.aggregation_id, archives.read_arrays)
         self.queue.skip(str(info.aggregation_id))
@@ -189,7 +190,7 @@ class Client:
         self.queue.expect(str(uploaded.file_id))
         if uploaded.stale:
             self.queue.skip_to_newest()  # Or the leaf would stay behind for good.
-            warn_stale()
+            warn_stale(uploaded.file_id)
         return str(uploaded.file_id)
 
     def file_download(self, aggregation_id: str) -> str:

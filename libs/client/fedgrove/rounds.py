@@ -23,6 +23,11 @@ class Rounds:
         self.at_start = self.progress()
         #: The result that was received last, on which the next update is taken to be trained.
         self.last_result: ResultInfo | None = None
+        self._from_scratch = False
+
+    def start_from_scratch(self) -> None:
+        """Take the next update to predate every result of the run, so that any makes it stale."""
+        self.last_result, self._from_scratch = None, True
 
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
@@ -30,8 +35,9 @@ class Rounds:
     def upload(
         self, pieces: transfers.Pieces, size: int, buffers: Collection[str], deadline: Deadline
     ) -> Uploaded:
+        no_result = 0 if self._from_scratch else None  # Lanes are numbered from 1.
         sdk = SdkMetadata(
-            trained_on=self.last_result.lane_number if self.last_result else None,
+            trained_on=self.last_result.lane_number if self.last_result else no_result,
             joined_after=self.at_start.lanes_closed,
             buffers=list(buffers),
         )
@@ -89,10 +95,12 @@ class Rounds:
         self.await_progress(lambda progress: progress.run_status == "start", awaited, deadline)
 
 
-def warn_stale() -> None:
+def warn_stale(file_id: UUID) -> None:
+    # Python shows a warning's text only once, so each names its upload.
     warnings.warn(
-        "This update was left out, because a round closed while it was being trained; carry on "
-        "from the current model. If it keeps happening, the round's deadline is too short.",
+        f"The update {file_id} was left out, because a round closed while it was being trained; "
+        "carry on from the current model. If it keeps happening, the round's deadline is too "
+        "short or its quorum too low.",
         StaleUpdateWarning,
         stacklevel=3,
     )
