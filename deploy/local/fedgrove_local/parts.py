@@ -78,8 +78,11 @@ async def accepts(port: int) -> bool:
 
 
 async def answers(url: str) -> bool:
-    try:
-        reply = await asyncio.to_thread(urllib3.request, "GET", url, timeout=1, retries=False)
-    except urllib3.exceptions.HTTPError:
-        return False
+    # The socket is the stack's own and nothing secret is sent, so any certificate will do.
+    urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    with urllib3.PoolManager(cert_reqs="CERT_NONE") as http:
+        try:
+            reply = await asyncio.to_thread(http.request, "GET", url, timeout=1, retries=False)
+        except urllib3.exceptions.HTTPError:
+            return False
     return reply.status == 200

@@ -24,12 +24,6 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def url_of(listener: socket.socket, host: str) -> str:
-    """Return the URL at which this machine reaches the socket."""
-    local = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
-    return f"http://{f'[{local}]' if ':' in local else local}:{listener.getsockname()[1]}"
-
-
 def free_ports() -> Iterator[int]:
     for port in random.SystemRandom().sample(_INNER_PORTS, 2000):
         try:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from fedgrove_local import discovery, minio, ports, postgres
+from fedgrove_local.entrance import Entrance
 from fedgrove_local.folder import DataFolder, Process, Running
 from fedgrove_local.install import install_servers
 from fedgrove_local.parts import Part, answers
@@ -26,8 +27,7 @@ FEDGROVE = (sys.executable, "-P", "-m", "fedgrove_cli")
 @dataclass(frozen=True)
 class Options:
     folder: DataFolder
-    host: str
-    port: int
+    entrance: Entrance
     replicas: int
     #: Whether commands that name no data folder find this stack.
     listed: bool = True
@@ -35,6 +35,7 @@ class Options:
 
 def up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> None:
     """Run until SIGINT or SIGTERM."""
+    options.entrance.check()
     with options.folder.claim(), contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_up(options, on_ready))
 
@@ -43,7 +44,8 @@ async def _up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> N
     if last := options.folder.last_run():
         await end_leftovers(last.parts)
     with contextlib.ExitStack() as resources:
-        listener = resources.enter_context(ports.listen(options.host, options.port))
+        entrance = options.entrance
+        listener = resources.enter_context(ports.listen(entrance.host, entrance.port))
         if options.listed:
             resources.enter_context(discovery.listed(options.folder))
         stack = _Stack(options, listener)
@@ -61,7 +63,7 @@ async def _up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> N
 class _Stack:
     def __init__(self, options: Options, listener: socket.socket) -> None:
         self._options, self._folder, self._listener = options, options.folder, listener
-        self._url = ports.url_of(listener, options.host)
+        self._entrance, self._port = options.entrance, listener.getsockname()[1]
         self._ports = ports.free_ports()
         self._supervisor = Supervisor(self._folder.subfolder("logs"), self._record)
         self._settings: dict[str, str] = {}
@@ -83,7 +85,8 @@ class _Stack:
             "FEDGROVE_STORAGE_SECRET_KEY": secrets.minio,
             "FEDGROVE_SECRET": secrets.signing,
         }
-        access = OperatorAccess(url=self._url, api_key=secrets.admin_api_key)
+        url = self._entrance.operator_url(self._port)
+        access = OperatorAccess(url=url, api_key=secrets.admin_api_key)
 
         async def start_services() -> None:
             await _together(database.start(supervisor), store.start(supervisor))
@@ -104,9 +107,10 @@ class _Stack:
 
     async def _start_replica(self, number: int) -> None:
         # The notifier shares the API's process, so that leaves see one port and no proxy.
-        public = self._listener.fileno()
-        front = self._command("serve", "api", "notifier", replica=number, LISTEN_FD=str(public))
-        starts = [self._supervisor.keep(front, partial(answers, f"{self._url}/readyz"))]
+        public = {"LISTEN_FD": str(self._listener.fileno()), **self._entrance.settings()}
+        front = self._command("serve", "api", "notifier", replica=number, **public)
+        url = self._entrance.local_url(self._port)
+        starts = [self._supervisor.keep(front, partial(answers, f"{url}/readyz"))]
         for name in ("aggregator", "expiry-sweeper"):
             port = str(next(self._ports))
             part = self._command("serve", name, replica=number, HOST=ports.LOOPBACK, PORT=port)

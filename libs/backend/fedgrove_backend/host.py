@@ -24,8 +24,6 @@ from fedgrove_backend.settings import Settings
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Failure
 
-_GRACE_S = 20
-
 
 @dataclass(frozen=True)
 class Service:
@@ -118,6 +116,8 @@ class _Server(uvicorn.Server):
                 app,
                 host=settings.host,
                 port=settings.port,
+                ssl_certfile=settings.tls_cert_file,
+                ssl_keyfile=settings.tls_key_file,
                 http="httptools",
                 ws="websockets-sansio",
                 ws_ping_interval=settings.ping_interval_s,
@@ -129,7 +129,7 @@ class _Server(uvicorn.Server):
                 log_level="warning",  # Lower levels log URLs, which carry tickets and links.
                 server_header=False,
                 timeout_keep_alive=75,
-                timeout_graceful_shutdown=_GRACE_S,
+                timeout_graceful_shutdown=settings.shutdown_grace_s,
                 backlog=4096,
             )
         )

@@ -1,6 +1,8 @@
 """A service's settings, read from `FEDGROVE_*` variables."""
 
-from pydantic import Field, SecretStr
+from typing import Literal
+
+from pydantic import Field, FilePath, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1024**3
@@ -31,6 +33,17 @@ class Settings(BaseSettings):
     listen_fd: int | None = Field(None, description="An inherited socket to listen on instead.")
     public_url: str | None = Field(
         None, description="How leaves reach the platform. Unset, it is taken from each request."
+    )
+    tls_cert_file: FilePath | None = Field(
+        None, description="Serve TLS with this certificate and its chain, as PEM."
+    )
+    tls_key_file: FilePath | None = Field(None, description="The certificate's private key.")
+    shutdown_grace_s: int = Field(
+        20, ge=0, description="How long a stopping service lets transfers finish."
+    )
+    log_format: Literal["text", "json"] = Field("text", description="`text` or `json`.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="`debug` adds the text of unexpected errors, which may quote uploads."
     )
 
     max_upload_bytes: int = Field(

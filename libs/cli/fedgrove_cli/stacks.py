@@ -1,5 +1,6 @@
 """The commands for the one-machine stack."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,23 +20,37 @@ def up(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
     replicas: Annotated[int, typer.Option(min=1, max=32, help="Of each service.")] = 1,
+    public_url: Annotated[
+        str | None, typer.Option(envvar="FEDGROVE_PUBLIC_URL", help="The URL that leaves use.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="Serve TLS with this certificate and its chain, as PEM.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
+    behind_proxy: Annotated[
+        bool, typer.Option("--behind-proxy", help="A proxy in front ends TLS.")
+    ] = False,
     listed: Annotated[bool, typer.Option("--listed/--unlisted", hidden=True)] = True,
 ) -> None:
     """Run the whole platform on this machine, until Ctrl-C."""
     import logging
 
     from fedgrove_local import stack
+    from fedgrove_local.entrance import Entrance
     from fedgrove_local.folder import DataFolder
 
     folder = DataFolder(data_dir)
+    public_url = public_url and public_url.strip().rstrip("/")
+    entrance = Entrance(host, port, public_url, tls_cert, tls_key, behind_proxy)
 
     def announce(access: "OperatorAccess") -> None:
-        typer.echo(f"Fedgrove is serving at {access.url}, with its data and logs in {folder.path}")
+        url = public_url or access.url
+        typer.echo(f"Fedgrove is serving at {url}, with its data and logs in {folder.path}")
         typer.echo("Next, in another terminal: fedgrove branch create --help")
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     typer.echo("Starting PostgreSQL, RabbitMQ, MinIO and the services...")
-    stack.up(stack.Options(folder, host, port, replicas, listed), announce)
+    stack.up(stack.Options(folder, entrance, replicas, listed), announce)
 
 
 @app.command()

@@ -2,11 +2,13 @@
 
 import ipaddress
 import os
+import ssl
 import urllib.request
+from pathlib import Path
 from urllib.parse import unquote
 
 import urllib3
-from urllib3.util import Url, make_headers, parse_url
+from urllib3.util import Url, create_urllib3_context, make_headers, parse_url
 
 from fedgrove.config import APIConfig
 from fedgrove.errors import InvalidInput
@@ -48,19 +50,36 @@ def proxy_for(url: Url, config: APIConfig) -> Url | None:
         raise InvalidInput("The proxy's address is not a URL; check HTTPS_PROXY.") from None
 
 
+def trust(config: APIConfig) -> ssl.SSLContext:
+    """Trust the CA that was named or else, together, all that the environment names."""
+    context = create_urllib3_context()
+    if not config.ca_file:
+        context.load_default_certs()
+    if named := config.ca_file or os.environ.get("REQUESTS_CA_BUNDLE"):
+        cafile, capath = (None, named) if Path(named).is_dir() else (named, None)
+        try:
+            context.load_verify_locations(cafile, capath)
+        except OSError as error:
+            raise InvalidInput(
+                f"The CA file {named} cannot be used ({error.strerror}); name a certificate in PEM "
+                "form."
+            ) from None
+    return context
+
+
 def connections(url: Url, config: APIConfig) -> urllib3.PoolManager:
-    named = config.ca_file or os.environ.get("REQUESTS_CA_BUNDLE")
-    ca_file = os.fspath(named) if named else None
     proxy = proxy_for(url, config)
+    tls = trust(config) if url.scheme == "https" else None
     if proxy is None:
-        return urllib3.PoolManager(maxsize=4, ca_certs=ca_file)
+        return urllib3.PoolManager(maxsize=4, ssl_context=tls)
     if proxy.scheme not in ("http", "https"):
         raise InvalidInput(f"A {proxy.scheme} proxy is not supported; use an HTTP one.")
     return urllib3.ProxyManager(
         proxy._replace(auth=None).url,
         proxy_headers=make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth)),
         maxsize=4,
-        ca_certs=ca_file,
+        ssl_context=tls,
+        proxy_ssl_context=trust(config) if proxy.scheme == "https" else None,
     )
 
 
