@@ -1,5 +1,6 @@
 """The header of one .npy entry."""
 
+import ast
 import io
 import struct
 from functools import lru_cache
@@ -44,6 +45,8 @@ def parse_header(header: bytes) -> Header:
             (2, 0): npy_format.read_array_header_2_0,
             (3, 0): npy_format.read_array_header_2_0,
         }[version]
+        if version == (3, 0):  # It is UTF-8, and gets none of the allowances made for Python 2.
+            ast.literal_eval(header[12:].decode())
         shape, fortran_order, dtype = read(stream)
         check_dtype(dtype)
         np.broadcast_to(np.empty((), dtype), shape)  # Raises for a shape that no array can have.

@@ -17,7 +17,6 @@ from fedgrove_schema.archive.source import Inflated, Reading, Source
 from fedgrove_schema.problems import BadArchive, TooLarge
 
 T = TypeVar("T")
-MAX_NAME_BYTES = 1024
 
 
 class Entry(NamedTuple):
@@ -34,6 +33,7 @@ _Parsing: TypeAlias = Generator[Entry | memoryview | None, None, T]
 class ArchiveLimits:
     fields: float = math.inf
     inflated_bytes: float = math.inf
+    name_bytes: float = 1024
 
 
 class _Record(NamedTuple):
@@ -58,7 +58,7 @@ class ArchiveReader:
 
     def feed(self, chunk: bytes | memoryview) -> Iterator[Entry | memoryview]:
         """Yield what `chunk` holds. An entry's checksum is verified after its last piece."""
-        self._source.ready = memoryview(chunk)
+        self._source.feed(chunk)
         while (item := next(self._parser)) is not None:
             yield item
 
@@ -109,15 +109,23 @@ class ArchiveReader:
 
     def _admit(self, stored_name: str) -> str:
         name = stored_name.removesuffix(".npy")
-        if not name or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        # The name comes back in the result, which someone may unzip.
+        if not name or not name.isprintable() or ".." in name.replace("\\", "/").split("/"):
             raise BadArchive(
-                f"The archive has an entry named {name[:60]!r}; a name must be 1 to "
-                f"{MAX_NAME_BYTES} bytes of printable text."
+                f"The archive has an entry named {name[:60]!r}; rename it, with printable text "
+                "that has no `..` as a folder."
+            )
+        if len(name.encode()) > self._limits.name_bytes:
+            raise TooLarge(
+                f"The name {name[:60]!r}... is over the limit of {self._limits.name_bytes} bytes; "
+                "shorten it."
             )
         if name == stored_name:
             raise BadArchive(f"The archive's entry {name!r} is not a .npy array; leave it out.")
-        if name in self._records:
-            raise BadArchive(f"The archive has two entries named {name!r}; keep one.")
+        # `np.load` answers to an entry's name both with and without its suffix.
+        for twin in (name, stored_name, name.removesuffix(".npy")):
+            if twin in self._records:
+                raise BadArchive(f"The archive has two entries named {twin!r}; keep one.")
         if len(self._records) >= self._limits.fields:
             raise TooLarge(
                 f"The archive has more than {self._limits.fields} entries; join small arrays."
@@ -176,8 +184,12 @@ class ArchiveReader:
         tail = yield from source.exactly(name_bytes + extra_bytes + comment_bytes)
         if flags & records.ENCRYPTED or version & 0xFF > 63:
             raise _damaged("its directory asks for a feature that .npz files do not have")
-        zip64 = _zip64_values(tail[name_bytes : name_bytes + extra_bytes])
-        name = _decode(tail[:name_bytes], flags)
+        extra, name = tail[name_bytes : name_bytes + extra_bytes], _decode(tail[:name_bytes], flags)
+        for tag, value in _extra_fields(extra):
+            # Python goes by this other name from 3.12 on.
+            if tag == records.UNICODE_NAME_TAG and value[5:] != name.encode():
+                raise _damaged("an entry has two names")
+        zip64 = _zip64_values(extra)
         return _Record(name, method, crc, *_widen((size, packed_size, fields[-1]), zip64))
 
     def _end(self, signature: bytes, size: int, offset: int) -> Reading[None]:
@@ -211,16 +223,19 @@ def _decode(name: bytes, flags: int) -> str:
         raise _damaged("an entry's name is not text") from None
 
 
-def _zip64_values(extra: bytes) -> tuple[int, ...] | None:
-    values, at = None, 0
+def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
     while at + 4 <= len(extra):
         tag, length = records.EXTRA_FIELDS.unpack_from(extra, at)
         at += 4 + length
         if at > len(extra):
             raise _damaged("an entry's extra field overruns")
-        if tag == records.ZIP64_TAG and values is None:
-            values = struct.unpack_from(f"<{length // 8}Q", extra, at - length)
-    return values
+        yield tag, extra[at - length : at]
+
+
+def _zip64_values(extra: bytes) -> tuple[int, ...] | None:
+    found = [value for tag, value in _extra_fields(extra) if tag == records.ZIP64_TAG]
+    return struct.unpack_from(f"<{len(found[0]) // 8}Q", found[0]) if found else None
 
 
 def _widen(narrow: tuple[int, ...], zip64: tuple[int, ...] | None) -> list[int]:

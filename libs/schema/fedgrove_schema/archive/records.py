@@ -27,6 +27,7 @@ END_FIELDS = Struct("<HHHHIIH")
 EXTRA_FIELDS = Struct("<HH")
 
 ZIP64_TAG = 1
+UNICODE_NAME_TAG = 0x7075
 ZIP64_VERSION = 45
 IN_ZIP64 = 0xFFFFFFFF  # The real value is in the ZIP64 extra field or end record.
 

@@ -21,7 +21,10 @@ class Source:
 
     def __init__(self) -> None:
         self.offset = 0
-        self.ready = memoryview(b"")
+        self.ready = self._chunk = memoryview(b"")
+
+    def feed(self, chunk: bytes | memoryview) -> None:
+        self.ready = self._chunk = memoryview(chunk)
 
     def some(self, most: int) -> Reading[memoryview]:
         while not self.ready:
@@ -37,6 +40,15 @@ class Source:
         piece, self.ready = self.ready[:most], self.ready[most:]
         self.offset += len(piece)
         return piece
+
+    def put_back(self, taken: bytes) -> None:
+        """Undo the taking of the last few bytes, which may have been of an earlier chunk."""
+        self.offset -= len(taken)
+        start = len(self._chunk) - len(self.ready) - len(taken)
+        if start >= 0:
+            self.ready = self._chunk[start:]
+        else:
+            self.feed(taken + self.ready)
 
 
 class Inflated:
@@ -69,8 +81,11 @@ class Inflated:
                 piece = inflater.decompress(offered, most)
             except isal_zlib.error:  # type: ignore[misc]  # Its stub omits the base class.
                 raise BadArchive("has damaged compressed data") from None
-            unread = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            self._source.take(len(offered) - len(unread))
+            # It reads ahead, so what is unused at the end may be more than it was just offered.
+            self._source.take(len(offered))
+            self._source.put_back(
+                inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            )
             if piece:
                 return piece
             if not inflater.eof and not self._source.ready:
