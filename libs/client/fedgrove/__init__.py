@@ -3,6 +3,7 @@
 from fedgrove.client import Client
 from fedgrove.config import APIConfig, Credentials, RunConfig
 from fedgrove.errors import (
+    AnalyticsWarning,
     FedgroveError,
     InvalidInput,
     ResultExpired,
@@ -19,6 +20,7 @@ from fedgrove.operator import Operator
 
 __all__ = [
     "APIConfig",
+    "AnalyticsWarning",
     "Client",
     "Credentials",
     "FedgroveError",

@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, get_args, overload
+from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
 import numpy as np
 
@@ -20,6 +20,11 @@ from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array, PayloadKind
 from fedgrove_schema.leaf_api import MetricsMode, Progress, ResultInfo
+
+if TYPE_CHECKING:
+    from fedgrove.analytics.bundles import ColumnStatistics, NanPolicy
+    from fedgrove.analytics.description import Description
+    from fedgrove.analytics.question import Bins, CategoryColumns
 
 
 class Client:
@@ -168,14 +173,73 @@ class Client:
         weighting: float | None = None,
     ) -> str:
         """Save named values for `file_upload`. A single value becomes an array of one."""
+        from fedgrove.analytics.columns import as_fields
+
         if kind not in get_args(PayloadKind):
             raise InvalidInput(f"`kind` must be {' or '.join(get_args(PayloadKind))}.")
         if weighting is None and kind == "federated_analytics":
             weighting = 0.0
-        arrays = {
-            name: np.atleast_1d(each) for name, each in archives.named_arrays(entries).items()
-        }
+        named = archives.named_arrays(as_fields(entries))
+        arrays = {name: np.atleast_1d(each) for name, each in named.items()}
         return Archive(arrays, weighting, kind).save(Path(file_path))
+
+    def save_analytics(
+        self, columns: Any, file_path: StrPath = "analytics", nan_policy: "NanPolicy" = "omit"
+    ) -> str:
+        """Reduce each column of a DataFrame or dict to six numbers, saved for `file_upload`."""
+        from fedgrove.analytics.bundles import bundle
+
+        return self.save_fields(bundle(columns, nan_policy), file_path=file_path)
+
+    def read_analytics(
+        self, result: StrPath | Mapping[str, Any], ddof: int = 0
+    ) -> dict[str, "ColumnStatistics"]:
+        """Return each column's pooled statistics from the result of a `save_analytics` round."""
+        from fedgrove.analytics.bundles import read_analytics
+
+        return read_analytics(result, ddof)
+
+    def describe(
+        self,
+        table: Any,
+        percentiles: float | Iterable[float] = (25, 50, 75),
+        *,
+        columns: Iterable[str] | None = None,
+        categories: "CategoryColumns" = (),
+        bins: "Bins | None" = None,
+        exact: bool = False,
+        min_count: int = 10,
+        ddof: int = 1,
+        timeout: float | None = None,
+        log: StrPath | None = None,
+    ) -> "Description":
+        """Return the statistics of all sites' records together. Every site makes the same call.
+
+        Args:
+            table: A DataFrame or a dict of columns, or a function that yields such chunks.
+            percentiles: From 0 to 100, as in `np.percentile`.
+            columns: The columns to describe. Left out, all of the table's.
+            categories: The columns to count by category. All others must be numeric.
+            bins: Asks for histograms: a number of bins or their edges, or a dict of those.
+            exact: Narrows percentiles down to single records, whose values the sites then learn.
+            min_count: The fewest values for which a column, a category or a bin is shared.
+            ddof: The variance's divisor is `count - ddof`. pandas uses 1, and NumPy 0.
+            timeout: Seconds to wait for the other sites, over all rounds.
+            log: A file to which a line of JSON is added for everything that is sent.
+        """
+        from fedgrove.analytics.federated import describe
+        from fedgrove.analytics.question import Question
+
+        question = Question(
+            percentiles,
+            columns=columns,
+            categories=categories,
+            bins=bins,
+            exact=exact,
+            min_count=min_count,
+            ddof=ddof,
+        )
+        return describe(self, table, question, timeout, log)
 
     def file_upload(self, file_path: StrPath) -> str:
         """Put a saved archive in the open round, and return its id. `queue` gets the result's."""

@@ -64,3 +64,7 @@ class RoundRefused(FedgroveError):
 
 class StaleUpdateWarning(UserWarning):
     """The update was trained on a superseded model, so it was left out of the round."""
+
+
+class AnalyticsWarning(UserWarning):
+    """A statistic leaves records out, or may not be the one that was meant."""

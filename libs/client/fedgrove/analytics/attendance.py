@@ -1,0 +1,36 @@
+"""Which sites take part in a column, and with how many values."""
+
+from typing import TypedDict, TypeVar
+
+from fedgrove.analytics.messages import Message, Pooled, integer
+from fedgrove.analytics.records import HeldCategories, HeldNumbers
+
+Held = TypeVar("Held", HeldNumbers, HeldCategories)
+
+
+class Attendance(TypedDict):
+    count: int
+    missing: int
+    sites: int
+    withheld: int
+
+
+def attend(held: Held, min_count: int) -> tuple[Held, Message]:
+    """Return what the site may speak of, which is nothing if it holds too little, and say so."""
+    withheld = 0 < held.count < min_count
+    shared = type(held)() if withheld else held
+    return shared, {
+        "count": integer("sum", shared.count),
+        "missing": integer("sum", shared.missing),
+        "sites": integer("sum", shared.count > 0),
+        "withheld": integer("sum", withheld),
+    }
+
+
+def attendance(pooled: Pooled) -> Attendance:
+    return Attendance(
+        count=int(pooled["count"]),
+        missing=int(pooled["missing"]),
+        sites=int(pooled["sites"]),
+        withheld=int(pooled["withheld"]),
+    )

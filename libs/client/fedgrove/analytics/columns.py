@@ -1,0 +1,154 @@
+"""Reads NumPy, pandas, Polars and Arrow tables and columns, without importing their libraries."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fedgrove.errors import InvalidInput
+from fedgrove_schema.layout import Array
+
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+
+
+def named_columns(table: Any, only: Sequence[str] | None = None) -> dict[str, Any]:
+    """Return a table's columns by name: all of them, or `only` these."""
+    pairs = [(str(name), column) for name, column in _pairs(table)]
+    counts = Counter(name for name, _ in pairs)
+    for name in counts if only is None else only:
+        if not counts[name]:
+            held = ", ".join(map(repr, list(counts)[:30])) or "none"
+            raise InvalidInput(f"The table has no column {name!r}; it has {held}.")
+        if counts[name] > 1:
+            raise InvalidInput(f"The table has more than one column {name!r}; rename them.")
+    columns = dict(pairs)
+    return columns if only is None else {name: columns[name] for name in only}
+
+
+def _pairs(table: Any) -> list[tuple[object, Any]]:
+    if isinstance(table, np.ndarray):
+        if table.dtype.names:
+            return [(name, table[name]) for name in table.dtype.names]
+        return list(enumerate(table.T)) if table.ndim == 2 else [("values", table)]
+    if len(getattr(table, "shape", ())) == 1:  # A Series.
+        return [(table.name or "values", table)] if hasattr(table, "name") else [("values", table)]
+    if hasattr(table, "items"):
+        return list(table.items())
+    if hasattr(table, "column_names"):
+        return list(zip(table.column_names, table.columns, strict=True))
+    if hasattr(table, "get_columns"):
+        return [(column.name, column) for column in table.get_columns()]
+    raise InvalidInput(
+        f"A {type(table).__name__} is not a table; give a DataFrame or a dict of columns."
+    )
+
+
+def present(name: str, column: Any) -> tuple[Array, int]:
+    """Return a column's values without the missing ones, and how many those are."""
+    # A library drops its own nulls first: converting them would turn integers into floats.
+    drop = next(filter(None, (getattr(column, m, None) for m in _DROPPERS)), None)
+    size = int(np.prod(getattr(column, "shape", None) or len(column))) if drop else None
+    try:
+        values = np.asarray(drop() if drop else column).reshape(-1)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidInput(f"The column {name!r} is not an array: {error}") from None
+    if values.dtype.kind == "U" and isinstance(column, list | tuple):
+        values = np.array(column, object).reshape(-1)  # Or a NaN among text becomes "nan".
+    size = values.size if size is None else size
+    if values.dtype.hasobject:
+        values = values[np.fromiter(map(_is_present, values), bool, values.size)]
+    elif values.dtype.kind == "f" and values.size and np.isnan(values.min()):
+        values = values[~np.isnan(values)]
+    return values, size - values.size
+
+
+_DROPPERS = ("compressed", "drop_nulls", "drop_null", "dropna")
+
+
+def _is_present(value: Any) -> bool:
+    # pandas' NA answers a comparison with itself, and NaN and NaT with False.
+    return value is not None and isinstance(same := value == value, bool | np.bool_) and bool(same)
+
+
+def numbers(name: str, column: Any, advice: str = "") -> tuple[Array, int]:
+    """Return a column's finite numbers, and how many values are missing."""
+    values, missing = present(name, column)
+    if not values.size:
+        return np.empty(0), missing
+    if values.dtype.kind in "OUST":
+        values = _unboxed(name, values, advice)
+    if values.dtype.kind not in "biuf":
+        raise InvalidInput(
+            f"The column {name!r} holds {values.dtype.name}; convert it to plain numbers{advice}."
+        )
+    if values.dtype.itemsize > 8:
+        values = values.astype(np.float64)
+    if values.dtype.kind == "f" and (np.isinf(values.min()) or np.isinf(values.max())):
+        raise InvalidInput(
+            f"The column {name!r} holds an infinite value; correct it, or mark it as missing."
+        )
+    return values, missing
+
+
+def _unboxed(name: str, values: Array, advice: str) -> Array:
+    boxed = values.tolist()
+    for value in boxed:
+        if not isinstance(value, Real | Decimal | np.bool_):
+            raise InvalidInput(
+                f"The column {name!r} holds {repr(value)[:60]}, which is not a number; correct it "
+                f"or mark it as missing{advice}."
+            )
+    whole = all(isinstance(value, Integral) and -(2**63) <= int(value) < 2**63 for value in boxed)
+    try:
+        return np.array(boxed, np.int64 if whole else np.float64)
+    except OverflowError:
+        raise InvalidInput(f"The column {name!r} holds a number beyond 1.8e308.") from None
+
+
+def label(value: object) -> str:
+    """Return a category's name. Sites that store a code as 1, 1.0, True or "1" agree on it."""
+    if isinstance(value, bool | np.bool_) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    return str(int(text[:-2])) if len(text) < 30 and _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def label_counts(name: str, column: Any) -> tuple[Counter[str], int]:
+    """Return how often each category occurs, and how many values are missing or blank."""
+    values, missing = present(name, column)
+    if values.dtype.hasobject:
+        return _without_blank(Counter(map(label, values)), missing)
+    counts: Counter[str] = Counter()
+    for value, count in zip(*np.unique(values, return_counts=True), strict=True):
+        counts[label(value)] += int(count)
+    return _without_blank(counts, missing)
+
+
+def _without_blank(counts: Counter[str], missing: int) -> tuple[Counter[str], int]:
+    return counts, missing + counts.pop("", 0)
+
+
+def as_fields(entries: Any) -> dict[Any, Any]:
+    """Return what `save_fields` was given with each library's column as a plain array."""
+    named = entries if isinstance(entries, Mapping) else named_columns(entries)
+    return {name: _field(name, value) for name, value in named.items()}
+
+
+def _field(name: str, value: Any) -> Any:
+    is_column = len(getattr(value, "shape", (0,))) == 1 and not isinstance(value, np.ndarray)
+    if not (is_column and any(hasattr(value, method) for method in _DROPPERS)):
+        return value
+    values, missing = present(name, value)
+    if missing:
+        raise InvalidInput(
+            f"The field {name!r} has {missing:,} missing values, which no operation can combine; "
+            "fill them, or send the column's statistics with save_analytics."
+        )
+    if not values.dtype.hasobject:
+        return values
+    is_text = all(isinstance(each, str) for each in values)
+    return values.astype(str) if is_text else _unboxed(name, values, "")

@@ -1,0 +1,149 @@
+"""What `describe` returns."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from importlib import import_module
+from typing import Any
+
+from tabulate import tabulate
+
+
+@dataclass(frozen=True)
+class Histogram:
+    #: One more than there are counts.
+    edges: list[float]
+    counts: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Column:
+    #: The values and the missing values of the sites that did not withhold the column.
+    count: int
+    missing: int
+    #: How many sites' values are counted, and how many sites had too few to share.
+    sites: int
+    withheld: int
+
+    def row(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def __getitem__(self, statistic: str) -> Any:
+        """Look a statistic up by its label in the table, such as "mean" or "50%"."""
+        return self.row()[statistic]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numbers(_Column):
+    mean: float = math.nan
+    std: float = math.nan
+    variance: float = math.nan
+    min: float = math.nan
+    max: float = math.nan
+    percentiles: dict[float, float] = field(default_factory=dict)
+    #: By percentile, the most that it can differ from the true one. 0 means that it is exact.
+    errors: dict[float, float] = field(default_factory=dict)
+    histogram: Histogram | None = None
+
+    def row(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("count", "missing", "mean", "std", "min")},
+            **{_percent(each): value for each, value in self.percentiles.items()},
+            **{name: getattr(self, name) for name in ("max", "sites", "withheld")},
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Categories(_Column):
+    #: The commonest first.
+    counts: dict[str, int]
+    #: The records of all categories that are not named.
+    other: int
+
+    def row(self) -> dict[str, Any]:
+        top, freq = next(iter(self.counts.items()), (None, None))
+        row = {"count": self.count, "missing": self.missing, "top": top, "freq": freq}
+        return row | {"sites": self.sites, "withheld": self.withheld}
+
+
+class Description(Mapping[str, Any]):
+    """The pooled statistics by column: `Numbers` or `Categories`. It prints as a table."""
+
+    def __init__(self, columns: Mapping[str, Numbers | Categories], sites: int, rounds: int):
+        self.numbers = {name: c for name, c in columns.items() if isinstance(c, Numbers)}
+        self.categories = {name: c for name, c in columns.items() if isinstance(c, Categories)}
+        self._columns, self.sites, self.rounds = dict(columns), sites, rounds
+
+    def __getitem__(self, column: str) -> Any:
+        return self._columns[column]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = {name: asdict(column) for name, column in self._columns.items()}
+        for name in self.numbers:
+            for key in ("percentiles", "errors"):
+                columns[name][key] = {_percent(p)[:-1]: v for p, v in columns[name][key].items()}
+        return {"sites": self.sites, "rounds": self.rounds, "columns": columns}
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame laid out like that of pandas' own `describe`."""
+        rows = {name: column.row() for name, column in self._columns.items()}
+        labels = dict.fromkeys(label for row in rows.values() for label in row)
+        return import_module("pandas").DataFrame(rows, index=list(labels))
+
+    def __repr__(self) -> str:
+        numeric = [{"column": name} | _cells(column) for name, column in self.numbers.items()]
+        blocks = [_table(numeric)] if numeric else []
+        blocks += [_category_table(name, column) for name, column in self.categories.items()]
+        sites = f"{self.sites:,} site{'s' * (self.sites != 1)}"
+        return "\n\n".join([*blocks, f"Pooled over {sites} in {self.rounds} rounds."])
+
+
+def _percent(percentile: float) -> str:
+    return f"{percentile:.15g}%"
+
+
+def _cells(column: Numbers) -> dict[str, str]:
+    # Enough digits to show the spread of values such as 1e9 ± 0.01.
+    ratio = abs(column.mean) / column.std if column.std > 0 else 0
+    digits = min(3 + len(str(int(min(ratio, 1e17)))), 17) if ratio >= 1000 else 6
+
+    def text(value: float, digits: int = digits) -> str:
+        return (
+            "-" if value != value else str(value) if type(value) is int else f"{value:.{digits}g}"
+        )
+
+    cells = {label: text(value) for label, value in column.row().items()}
+    for percentile, error in column.errors.items():
+        if error > 0:  # Raised by more than two digits can round it down.
+            shown = float(text(column.percentiles[percentile]))
+            error += abs(shown - column.percentiles[percentile])
+            cells[_percent(percentile)] += f" ±{float(f'{error * 1.05:.2g}'):g}"
+    return cells | {"std": text(column.std, 6)}
+
+
+def _category_table(name: str, column: Categories) -> str:
+    counts = [*column.counts.items(), ("(not named)", column.other), ("(missing)", column.missing)]
+    rows = [
+        {"category": category, "count": count}
+        for index, (category, count) in enumerate(counts)
+        if count or index < len(column.counts)
+    ]
+    title = f"{printable(name)}: {column.count:,} values; sites {column.sites}"
+    return f"{title}, withheld {column.withheld}\n{_table(rows)}".rstrip()
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    cells = [{key: printable(str(value)) for key, value in row.items()} for row in rows]
+    align = ["left", *["right"] * (len(rows[0]) - 1)] if rows else None
+    return tabulate(cells, headers="keys", disable_numparse=True, colalign=align)
+
+
+def printable(text: str) -> str:
+    """Another site chose a category's name, so a terminal must not take it for a command."""
+    return text if text.isprintable() else repr(text)[1:-1]
