@@ -45,8 +45,8 @@ async def aggregate(store: ObjectStore, job: Job) -> Combined | Refusal:
     service, run = job.branch.service, job.branch.run
     senders = [upload.sender for upload in job.uploads]
     learning = isinstance(service, Learning)
-    fixed = not learning and all(sender.layout.is_fixed for sender in senders)
-    method = FIXED if fixed else method_for(service)
+    is_fixed = [not learning and sender.layout.is_fixed for sender in senders]
+    method, fixed = FIXED if all(is_fixed) else method_for(service), any(is_fixed)
 
     with tracer.start_as_current_span("check layouts"):
         lane = Lane(senders, job.model_layout)
