@@ -1,7 +1,7 @@
-"""Prepares the servers for the services: the schema, the bucket and the first operator."""
+"""Prepares the servers for the services: the schema, the bucket and the first admin."""
 
-from fedgrove_backend import database
-from fedgrove_backend.backend import connect
+from fedgrove_backend import audit, database
+from fedgrove_backend.backend import Backend, connect
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.tokens import token_hash
 
@@ -12,14 +12,26 @@ async def prepare(settings: Settings) -> None:
     async with connect(settings) as backend:
         await backend.store.run(backend.store.ensure_bucket)
         if settings.admin_api_key:
-            await backend.pool.execute(
-                """
-                WITH admin AS (
-                    INSERT INTO operators (name) VALUES ('admin')
-                    ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING id
-                )
-                INSERT INTO api_keys (operator_id, key_hash) SELECT id, $1 FROM admin
-                ON CONFLICT DO NOTHING
-                """,
-                token_hash(settings.admin_api_key.get_secret_value()),
+            await _install_key(backend, token_hash(settings.admin_api_key.get_secret_value()))
+
+
+async def _install_key(backend: Backend, key_hash: bytes) -> None:
+    """A new key takes the place of the last one installed. A revoked one stays revoked."""
+    async with backend.outbox.transaction() as transaction:
+        sql = transaction.sql
+        await sql.execute("LOCK api_keys IN SHARE ROW EXCLUSIVE MODE")
+        if await sql.fetchval("SELECT true FROM api_keys WHERE key_hash = $1", key_hash):
+            return
+        await sql.execute("UPDATE api_keys SET operator_id = NULL WHERE is_installed")
+        await sql.execute(
+            """
+            WITH admin AS (
+                INSERT INTO operators (name, login, is_admin) VALUES ('admin', 'admin', true)
+                ON CONFLICT (login) DO UPDATE SET is_admin = true RETURNING id
             )
+            INSERT INTO api_keys (operator_id, key_hash, is_installed)
+            SELECT id, $1, true FROM admin
+            """,
+            key_hash,
+        )
+        await audit.record(transaction, None, "key.installed", account="admin")

@@ -1,5 +1,7 @@
 """Recognises a leaf by its token."""
 
+import math
+from collections.abc import Collection
 from typing import Annotated, NamedTuple
 from uuid import UUID
 
@@ -8,7 +10,7 @@ from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedgrove_backend.batching import Batcher
-from fedgrove_backend.database import Pool
+from fedgrove_backend.database import Pool, Queryable
 from fedgrove_backend.tokens import token_hash
 from fedgrove_schema.problems import NotFound, Unauthorized
 
@@ -21,6 +23,8 @@ class Leaf(NamedTuple):
     id: UUID
     branch_id: UUID
     tree_id: UUID
+    #: The branch's count of rotated and revoked tokens, when this leaf showed its own.
+    token_changes: int
 
     def require_branch(self, branch_id: UUID) -> None:
         if branch_id != self.branch_id:
@@ -42,8 +46,8 @@ class LeafAuth:
             leaf = None
         if leaf is None:
             raise Unauthorized(
-                "The leaf's id or token is missing or wrong; check that the credentials file is "
-                "this server's, and is the leaf's latest."
+                "The leaf's id or token is missing, wrong or revoked; check that the credentials "
+                "file is this server's, and is the leaf's latest."
             )
         return leaf
 
@@ -51,7 +55,7 @@ class LeafAuth:
         rows = await self._pool.fetch(
             """
             WITH known AS (
-                SELECT l.id, l.token_hash, l.branch_id, b.tree_id
+                SELECT l.id, l.token_hash, l.branch_id, b.tree_id, b.token_changes
                 FROM unnest($1::uuid[], $2::bytea[]) AS claim (id, token_hash)
                 JOIN leaves l USING (id, token_hash) JOIN branches b ON b.id = l.branch_id
             ), seen AS (
@@ -66,8 +70,24 @@ class LeafAuth:
             """,
             *zip(*claims, strict=True),
         )
-        leaves = {(row[0], row[1]): Leaf(row[0], row[2], row[3]) for row in rows}
+        leaves = {(row[0], row[1]): Leaf(row[0], *row[2:]) for row in rows}
         return [leaves.get(claim) for claim in claims]
+
+
+async def retired(database: Queryable, leaves: Collection[Leaf]) -> set[Leaf]:
+    """Return the leaves whose tokens have been rotated, revoked or deleted since they were seen."""
+    if not leaves:
+        return set()
+    query = "SELECT id, token_change FROM leaves WHERE id = ANY($1)"
+    rows = await database.fetch(query, [leaf.id for leaf in leaves])
+    changed_at = {row[0]: row[1] for row in rows}
+    return {leaf for leaf in leaves if changed_at.get(leaf.id, math.inf) > leaf.token_changes}
+
+
+async def require_current(database: Queryable, leaf: Leaf, token_changes: int) -> None:
+    """For the end of a long request. It asks nothing unless the branch's count has moved."""
+    if token_changes != leaf.token_changes and await retired(database, [leaf]):
+        raise Unauthorized("The leaf's token has just been revoked; ask for new credentials.")
 
 
 async def _current_leaf(

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedgrove_cli import settings
+from fedgrove_cli.audit import print_entries
+from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import choose, connect, matching, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
 from fedgrove_cli.output import cell, fail, print_json, print_table, report, show
@@ -122,16 +124,16 @@ def audit(
 ) -> None:
     """Show what operators changed and which rounds were lost."""
     operator, found = open_branch(data_dir, branch)
-    entries = list(islice(operator.audit(found.id), limit))
-    if as_json:
-        return print_json(entries)
-    for entry in entries:
-        detail = dict(entry.model_extra or {})
-        message = detail.get("message") or json.dumps(detail, ensure_ascii=False)
-        typer.echo(f"{cell(entry.at)}  {entry.type}")
-        for line in str(message).splitlines():
-            typer.echo(f"    {cell(line)}")
-    return None
+    print_entries(list(islice(operator.audit(found.id), limit)), as_json)
+
+
+@app.command()
+def delete(branch: BranchName, yes: Sure = False, data_dir: DataDir = None) -> None:
+    """Delete a federation, with its leaves, uploads, results and metrics."""
+    operator, found = open_branch(data_dir, branch)
+    confirm(f"This deletes {cell(found.name)}, with its leaves and results.", yes)
+    operator.delete_branch(found.id)
+    typer.echo(f"Deleted the branch {cell(found.name)}.")
 
 
 def _print(branch: "Branch", as_json: bool) -> None:

@@ -49,7 +49,7 @@ def stop(
 def status(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """Show where the run stands, and whom the open round is waiting for."""
     operator, found = open_branch(data_dir, branch)
-    leaves = list(operator.leaves(found.id))[::-1]
+    leaves = [leaf for leaf in operator.leaves(found.id) if not leaf.revoked][::-1]
     last = next(operator.aggregations(found.id), None)
     last = last if last and last.run_number == found.run_number else None
     awaited = [leaf.name for leaf in leaves if not leaf.uploaded]
@@ -79,7 +79,8 @@ def _change(branch: str, status: "RunStatus", data_dir: Path | None, as_json: bo
         text = f"Run {found.run_number} of {found.name} has ended."
     report(run, as_json, text)
     if status == "start":
-        _warn_of_quorum(found.service.files_per_aggregation, len(list(operator.leaves(found.id))))
+        leaves = sum(not leaf.revoked for leaf in operator.leaves(found.id))
+        _warn_of_quorum(found.service.files_per_aggregation, leaves)
 
 
 def _warn_of_quorum(needed: int, leaves: int) -> None:

@@ -14,6 +14,7 @@ from fedgrove.config import APIConfig, StrPath
 from fedgrove.errors import InvalidInput
 from fedgrove.rounds import as_id
 from fedgrove.transport import Call, Transport
+from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, Member, Role, SignInLink
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array
 from fedgrove_schema.leaf_api import Run
@@ -30,7 +31,7 @@ from fedgrove_schema.operator_api import (
     Tree,
 )
 
-Item = TypeVar("Item", Tree, Branch, Leaf, Aggregation, AuditEntry, LeafMetrics)
+Item = TypeVar("Item", Tree, Branch, Leaf, Aggregation, AuditEntry, LeafMetrics, Account, ApiKey)
 Id = UUID | str
 Json = Mapping[str, Any]
 
@@ -68,6 +69,21 @@ class Operator:
     def trees(self) -> Iterator[Tree]:
         return self._pages("/trees", Tree)
 
+    def delete_tree(self, tree_id: Id) -> None:
+        """Delete a tree, with its branches and all that they hold."""
+        self._delete(f"/trees/{as_id(tree_id)}")
+
+    def members(self, tree_id: Id) -> list[Member]:
+        return self._transport.data(Call("GET", f"/trees/{as_id(tree_id)}/members"), list[Member])
+
+    def set_member(self, tree_id: Id, account_name: str, role: Role) -> Member:
+        body = {"name": account_name, "role": role}
+        call = Call.json("PUT", f"/trees/{as_id(tree_id)}/members", body)
+        return self._transport.data(call, Member)
+
+    def remove_member(self, tree_id: Id, account_id: Id) -> None:
+        self._delete(f"/trees/{as_id(tree_id)}/members/{as_id(account_id)}")
+
     def create_branch(
         self, tree_id: Id, name: str, service: Json, model_config: Json | None = None
     ) -> Branch:
@@ -80,6 +96,10 @@ class Operator:
 
     def branch(self, branch_id: Id) -> Branch:
         return self._transport.data(Call("GET", _at(branch_id)), Branch)
+
+    def delete_branch(self, branch_id: Id) -> None:
+        """Delete a branch, with its leaves, uploads, results and metrics."""
+        self._delete(_at(branch_id))
 
     def configure(self, branch_id: Id, service: Json, model_config: Json | None = None) -> Branch:
         """Replace a stopped branch's settings. A `model_config` that is left out stays."""
@@ -111,6 +131,19 @@ class Operator:
     def leaves(self, branch_id: Id) -> Iterator[Leaf]:
         return self._pages(_at(branch_id, "leaves"), Leaf)
 
+    def rotate_leaf(self, branch_id: Id, leaf_id: Id) -> LeafCredentials:
+        """Revoke a leaf's token, if it has one, and return its new credentials."""
+        call = Call("POST", _at(branch_id, "leaves", as_id(leaf_id), "token"))
+        return self._transport.data(call, LeafCredentials)
+
+    def revoke_leaf(self, branch_id: Id, leaf_id: Id) -> None:
+        """Shut a leaf out, and take its upload out of the open lane. Rotating lets it in again."""
+        self._delete(_at(branch_id, "leaves", as_id(leaf_id), "token"))
+
+    def delete_leaf(self, branch_id: Id, leaf_id: Id) -> None:
+        """Revoke a leaf, and delete its uploads and metrics."""
+        self._delete(_at(branch_id, "leaves", as_id(leaf_id)))
+
     def set_run(self, branch_id: Id, status: RunStatus) -> Run:
         """Start, pause or stop. A stop discards the open round and the server's state."""
         return self._transport.data(
@@ -122,6 +155,13 @@ class Operator:
 
     def audit(self, branch_id: Id, entry_type: str | None = None) -> Iterator[AuditEntry]:
         return self._pages(_at(branch_id, "audit"), AuditEntry, type=entry_type)
+
+    def tree_audit(self, tree_id: Id, entry_type: str | None = None) -> Iterator[AuditEntry]:
+        return self._pages(f"/trees/{as_id(tree_id)}/audit", AuditEntry, type=entry_type)
+
+    def server_audit(self, entry_type: str | None = None) -> Iterator[AuditEntry]:
+        """Yield, for an admin, every entry: those on accounts and sign-ins too."""
+        return self._pages("/audit", AuditEntry, type=entry_type)
 
     def metrics(self, branch_id: Id, aggregation_id: Id | None = None) -> Iterator[LeafMetrics]:
         """Yield what the leaves reported, about one result or about all."""
@@ -138,6 +178,48 @@ class Operator:
         self._transport.send(
             _result(branch_id, aggregation_id), partial(transfers.receive, keep=save)
         )
+
+    def account(self) -> Account:
+        """Return the account that the API key belongs to."""
+        return self._transport.data(Call("GET", "/account"), Account)
+
+    def create_account(self, name: str, *, is_admin: bool = False) -> Account:
+        return self._transport.data(_creation("/accounts", name=name, is_admin=is_admin), Account)
+
+    def accounts(self) -> Iterator[Account]:
+        return self._pages("/accounts", Account)
+
+    def set_admin(self, account_id: Id, is_admin: bool) -> Account:
+        call = Call.json("PATCH", self._of(account_id), {"is_admin": is_admin})
+        return self._transport.data(call, Account)
+
+    def delete_account(self, account_id: Id) -> None:
+        self._delete(self._of(account_id))
+
+    def set_password(self, password: str, account_id: Id | None = None) -> None:
+        """Here and below, the account is the caller's own unless an admin names another."""
+        call = Call.json("PUT", f"{self._of(account_id)}/password", {"password": password})
+        self._transport.data(call, str)
+
+    def sign_in_link(self, account_id: Id | None = None) -> SignInLink:
+        """Return a link that signs in to the dashboard once, and end any earlier one."""
+        call = Call("POST", f"{self._of(account_id)}/sign-in-links")
+        return self._transport.data(call, SignInLink)
+
+    def create_key(self, name: str, account_id: Id | None = None) -> IssuedKey:
+        return self._transport.data(_creation(f"{self._of(account_id)}/keys", name=name), IssuedKey)
+
+    def keys(self, account_id: Id | None = None) -> Iterator[ApiKey]:
+        return self._pages(f"{self._of(account_id)}/keys", ApiKey)
+
+    def revoke_key(self, key_id: Id, account_id: Id | None = None) -> None:
+        self._delete(f"{self._of(account_id)}/keys/{as_id(key_id)}")
+
+    def _of(self, account_id: Id | None) -> str:
+        return f"/accounts/{self.account().id if account_id is None else as_id(account_id)}"
+
+    def _delete(self, path: str) -> None:
+        self._transport.data(Call("DELETE", path, repeatable=False), str)
 
     def _pages(self, path: str, kind: type[Item], **query: object) -> Iterator[Item]:
         before = None

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from pydantic import ConfigDict, Field, JsonValue
 
+from fedgrove_schema.accounts import Role
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.leaf_api import AggregationStatus, MetricsMode, Run
 from fedgrove_schema.model import JsonObject, Model, Name, Request
@@ -21,7 +22,8 @@ class Named(Request):
 class Tree(Model):
     id: UUID
     name: str
-    owner_id: UUID
+    owner_id: UUID = Field(description="The account that created it.")
+    role: Role = Field(description="The caller's.")
     created_at: datetime
 
 
@@ -50,6 +52,17 @@ class Assignments(Request):
     field_primitives: FieldPrimitives
 
 
+class Reassignment(Request):
+    """A field's operation as its editor last saw it, and as it should be. Null is none."""
+
+    was: str | None
+    operation: str | None
+
+
+class Reassignments(Request):
+    changes: dict[str, Reassignment]
+
+
 class RunRequest(Request):
     status: RunStatus
 
@@ -71,6 +84,8 @@ class Leaf(Model):
     name: str
     created_at: datetime
     last_seen_at: datetime | None
+    connected: bool = Field(description="It has a socket, or made a request in the last 40 s.")
+    revoked: bool
     rounds_missed: int = Field(description="Results, since it was added, that it had no part in.")
     uploaded: bool = Field(description="Whether the open lane holds an upload of its.")
 
@@ -97,7 +112,11 @@ class AuditEntry(Model):
     id: int
     type: str
     at: datetime
-    operator_id: UUID | None
+    operator_id: UUID | None = Field(description="Null for what the platform itself did.")
+    operator_name: str | None
+    tree_id: UUID | None
+    branch_id: UUID | None
+    branch_name: str | None
 
 
 class FieldVariant(Model):

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from fastapi import WebSocket, WebSocketDisconnect
+from starlette.status import WS_1008_POLICY_VIOLATION
 
 from fedgrove_backend import receipts, telemetry
 from fedgrove_backend.backend import OUTAGES, Backend, running
+from fedgrove_backend.leaf_auth import Leaf, retired
 from fedgrove_backend.outbox import notices_after
 from fedgrove_notifier.catch_up import catch_up
 from fedgrove_notifier.frames import Frame, frame_for
@@ -22,11 +24,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _Listener:
-    leaf_id: UUID
+    leaf: Leaf
     #: The last event that it has been dealt.
     position: int
-    #: Its own queue, so that a slow socket holds up no other.
-    frames: asyncio.Queue[Frame] = field(default_factory=asyncio.Queue)
+    #: Its own queue, so that a slow socket holds up no other. None closes the socket.
+    frames: asyncio.Queue[Frame | None] = field(default_factory=asyncio.Queue)
     connected: bool = True
 
 
@@ -45,11 +47,12 @@ class Hub:
         self._in_flight: deque[tuple[float, _Listener, UUID]] = deque()
         self._reached: set[tuple[UUID, UUID]] = set()
 
-    async def serve(self, socket: WebSocket, branch_id: UUID, leaf_id: UUID) -> None:
+    async def serve(self, socket: WebSocket, leaf: Leaf) -> None:
         """Tell one leaf what it missed and then all that happens, until it goes away."""
-        notices, position = await catch_up(self._backend.pool, branch_id, leaf_id)
+        branch_id = leaf.branch_id
+        notices, position = await catch_up(self._backend.pool, branch_id, leaf.id)
         await socket.accept()
-        listener = _Listener(leaf_id, position)
+        listener = _Listener(leaf, position)
         for notice in notices:
             listener.frames.put_nowait(frame_for(notice))
         audience = self._audiences.get(branch_id) or self._open(branch_id)
@@ -76,7 +79,7 @@ class Hub:
 
     async def record_presence(self) -> None:
         """A leaf that trains for hours makes no request, but its socket shows that it is there."""
-        present = [each.leaf_id for group in self._audiences.values() for each in group.listeners]
+        present = [each.leaf.id for group in self._audiences.values() for each in group.listeners]
         if present:
             await self._backend.pool.execute(
                 """
@@ -86,6 +89,15 @@ class Hub:
                 """,
                 present,
             )
+
+    async def dismiss_retired(self, branch_id: UUID | None = None) -> None:
+        """Close the sockets, of one branch or of all, whose tokens no longer count."""
+        audiences = [group for key, group in self._audiences.items() if branch_id in (None, key)]
+        listeners = [each for group in audiences for each in group.listeners]
+        ended = await retired(self._backend.pool, [each.leaf for each in listeners])
+        for listener in listeners:
+            if listener.leaf in ended:
+                listener.frames.put_nowait(None)
 
     def _open(self, branch_id: UUID) -> _Audience:
         resources = contextlib.ExitStack()
@@ -118,12 +130,13 @@ class Hub:
                 if frame.result:
                     sure_at = time.monotonic() + settings.ping_interval_s + settings.ping_timeout_s
                     self._in_flight.append((sure_at, listener, frame.result))
+            await socket.close(WS_1008_POLICY_VIOLATION, "The leaf's token was revoked.")
 
     def _note_reached(self) -> None:
         while self._in_flight and self._in_flight[0][0] <= time.monotonic():
             _, listener, result = self._in_flight.popleft()
             if listener.connected:
-                self._reached.add((result, listener.leaf_id))
+                self._reached.add((result, listener.leaf.id))
 
 
 def _deal(event: Event, listeners: list[_Listener]) -> None:

@@ -1,7 +1,5 @@
 """Puts the notifier together."""
 
-from uuid import UUID
-
 from fastapi import APIRouter, WebSocket
 
 from fedgrove_backend.backend import Backend, every
@@ -23,7 +21,12 @@ def build(backend: Backend) -> Service:
 
     @routes.websocket("")
     async def connect(socket: WebSocket, ticket: str = "", request_id: str = "") -> None:
-        holder: tuple[UUID, UUID] = await tickets.redeem(backend.pool, ticket, request_id)
-        await hub.serve(socket, *holder)
+        await hub.serve(socket, await tickets.redeem(backend.pool, ticket, request_id))
 
-    return Service([routes], [every(1, hub.record_receipts), every(30, hub.record_presence)], True)
+    backend.bus.listen("tokens.retired", lambda event: hub.dismiss_retired(event.branch_id))
+    chores = [
+        every(1, hub.record_receipts),
+        every(2, hub.dismiss_retired),  # In case the message was lost.
+        every(15, hub.record_presence),
+    ]
+    return Service([routes], chores, hears_notices=True)

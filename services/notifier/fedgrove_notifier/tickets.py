@@ -1,6 +1,6 @@
 """Single-use passes for the websocket, whose URL must not carry a lasting secret."""
 
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 from fedgrove_backend.database import Pool
 from fedgrove_backend.leaf_auth import Leaf
@@ -12,23 +12,26 @@ from fedgrove_schema.problems import Unauthorized
 async def issue(pool: Pool, leaf: Leaf, ttl_s: float) -> Ticket:
     ticket, request_id = new_token(), uuid4()
     expires_at = await pool.fetchval(
-        "INSERT INTO tickets VALUES ($1, $2, $3, now() + $4 * interval '1 s') RETURNING expires_at",
-        *(token_hash(ticket), request_id, leaf.id, ttl_s),
+        """
+        INSERT INTO tickets VALUES ($1, $2, $3, now() + $4 * interval '1 s', $5)
+        RETURNING expires_at
+        """,
+        *(token_hash(ticket), request_id, leaf.id, ttl_s, leaf.token_changes),
     )
     return Ticket(ticket_id=ticket, request_id=request_id, expires_at=expires_at)
 
 
-async def redeem(pool: Pool, ticket: str, request_id: str) -> tuple[UUID, UUID]:
-    """Use a ticket up, and return its holder's branch and leaf."""
+async def redeem(pool: Pool, ticket: str, request_id: str) -> Leaf:
+    """Use a ticket up, and return its holder. A ticket ends with the token that it was got by."""
     row = await pool.fetchrow(
         """
-        DELETE FROM tickets USING leaves
+        DELETE FROM tickets USING leaves JOIN branches b ON b.id = branch_id
         WHERE ticket_hash = $1 AND sha256(request_id::text::bytea) = $2 AND expires_at > now()
-        AND leaves.id = leaf_id
-        RETURNING branch_id, leaf_id
+        AND leaves.id = leaf_id AND token_change <= tickets.token_changes
+        RETURNING leaf_id, branch_id, tree_id, tickets.token_changes
         """,
         *(token_hash(ticket), token_hash(request_id)),
     )
     if row is None:
         raise Unauthorized("The ticket is wrong, used or expired; ask for a new one.")
-    return row[0], row[1]
+    return Leaf(*row)

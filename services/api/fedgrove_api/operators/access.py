@@ -1,56 +1,106 @@
-"""Who an operator is, and which trees and branches are theirs."""
+"""Who an operator is, and what their role lets them do to a tree or a branch."""
 
 from typing import Annotated, NamedTuple
 from uuid import UUID
 
-from fastapi import Depends
+from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedgrove_api.context import Servers
+from fedgrove_backend.database import Queryable
 from fedgrove_backend.tokens import token_hash
-from fedgrove_schema.problems import NotFound, Unauthorized
+from fedgrove_schema.accounts import ROLES, Role
+from fedgrove_schema.problems import Forbidden, NotFound, Unauthorized
 
 _BEARER = HTTPBearer(scheme_name="operator", description="An API key.", auto_error=False)
+_RANKS = list(ROLES)
+
+
+class Caller(NamedTuple):
+    id: UUID
+    name: str
+    is_admin: bool
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise Forbidden("Only an admin can do this; ask one.")
 
 
 class Grant(NamedTuple):
-    """A tree or branch that the operator may act on."""
+    """A tree or branch, and the operator's role in it."""
 
     id: UUID
     operator_id: UUID
+    role: Role
+
+    def allows(self, role: Role) -> bool:
+        return _RANKS.index(self.role) >= _RANKS.index(role)
+
+    def require(self, role: Role) -> None:
+        if not self.allows(role):
+            raise Forbidden(
+                f"This needs the role {role!r} in the tree, and yours is {self.role!r}; ask one of "
+                "its owners."
+            )
+
+
+async def tree_grant(database: Queryable, caller: Caller, tree_id: UUID, method: str) -> Grant:
+    query = "SELECT role FROM roles WHERE tree_id = $1 AND operator_id = $2"
+    role = await database.fetchval(query, tree_id, caller.id)
+    return _granted("tree", tree_id, caller, role, method)
+
+
+async def branch_grant(database: Queryable, caller: Caller, branch_id: UUID, method: str) -> Grant:
+    query = """
+        SELECT role FROM roles
+        WHERE tree_id = (SELECT tree_id FROM branches WHERE id = $1) AND operator_id = $2
+    """
+    role = await database.fetchval(query, branch_id, caller.id)
+    return _granted("branch", branch_id, caller, role, method)
+
+
+def _granted(kind: str, place_id: UUID, caller: Caller, role: Role | None, method: str) -> Grant:
+    if role is None:
+        raise NotFound(f"There is no such {kind}; check its id.")
+    grant = Grant(place_id, caller.id, role)
+    # By the method, so that a route that says nothing of roles is closed to viewers.
+    grant.require("viewer" if method == "GET" else "operator")
+    return grant
 
 
 async def _operator(
     backend: Servers, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> UUID:
-    operator_id: UUID | None = await backend.pool.fetchval(
-        "SELECT operator_id FROM api_keys WHERE key_hash = $1",
+) -> Caller:
+    row = await backend.pool.fetchrow(
+        """
+        WITH used AS (
+            UPDATE api_keys SET last_used_at = now() WHERE key_hash = $1
+            AND operator_id IS NOT NULL
+            AND (last_used_at IS NULL OR last_used_at < now() - interval '1 minute')
+        )
+        SELECT o.id, o.name, is_admin FROM api_keys JOIN operators o ON o.id = operator_id
+        WHERE key_hash = $1
+        """,
         token_hash(bearer.credentials if bearer else ""),
     )
-    if operator_id is None:
-        raise Unauthorized("The API key is missing or wrong; send `Authorization: Bearer <key>`.")
-    return operator_id
+    if row is None:
+        raise Unauthorized(
+            "The API key is missing, wrong or revoked; send `Authorization: Bearer <key>`."
+        )
+    return Caller(*row)
 
 
-Operator = Annotated[UUID, Depends(_operator)]
+Operator = Annotated[Caller, Depends(_operator)]
 
 
-async def _tree(tree_id: UUID, operator: Operator, backend: Servers) -> Grant:
-    query = "SELECT 1 FROM trees WHERE id = $1 AND owner_id = $2"
-    if not await backend.pool.fetchval(query, tree_id, operator):
-        raise NotFound("There is no such tree; check its id.")
-    return Grant(tree_id, operator)
+async def _tree(tree_id: UUID, operator: Operator, backend: Servers, request: Request) -> Grant:
+    return await tree_grant(backend.pool, operator, tree_id, request.method)
 
 
-async def _branch(branch_id: UUID, operator: Operator, backend: Servers) -> Grant:
-    query = """
-        SELECT 1 FROM branches b JOIN trees t ON t.id = b.tree_id
-        WHERE b.id = $1 AND t.owner_id = $2
-    """
-    if not await backend.pool.fetchval(query, branch_id, operator):
-        raise NotFound("There is no such branch; check its id.")
-    return Grant(branch_id, operator)
+async def _branch(branch_id: UUID, operator: Operator, backend: Servers, request: Request) -> Grant:
+    return await branch_grant(backend.pool, operator, branch_id, request.method)
 
 
+#: Of a tree that the operator is a member of. Reading needs a viewer, and all else an operator.
 OwnTree = Annotated[Grant, Depends(_tree)]
 OwnBranch = Annotated[Grant, Depends(_branch)]

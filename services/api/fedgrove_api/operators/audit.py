@@ -1,34 +1,73 @@
-"""Reads a branch's audit log."""
+"""Reads the audit log of a branch, a tree or the whole server."""
 
-from typing import Annotated
+from typing import Annotated, Literal
+from uuid import UUID
 
 from fastapi import APIRouter, Query
+from pydantic import AwareDatetime, Field
 
-from fedgrove_api.context import PREFIX, Limit, Position, Servers
-from fedgrove_api.operators.access import OwnBranch
+from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.operators.access import Operator, OwnBranch, OwnTree
+from fedgrove_backend.database import Queryable
 from fedgrove_schema.leaf_api import Reply
-from fedgrove_schema.operator_api import AuditEntry
+from fedgrove_schema.model import Model, Name
+from fedgrove_schema.operator_api import MAX_PAGE, AuditEntry
 
 router = APIRouter(prefix=PREFIX, tags=["operator"])
 
+#: A column and the id that it must hold, or None for every entry.
+Place = tuple[Literal["branch_id", "tree_id"], UUID] | None
+
+
+class AuditFilter(Model):
+    type: str | None = Field(
+        None, pattern=r"^[a-z_.]+$", description="A type, or a family of them such as `leaf`."
+    )
+    operator: Name | None = Field(None, description="The name of the operator who acted.")
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = Field(None, description="Entries before this time.")
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+    before: int | None = Field(None, ge=0, lt=2**63)
+
+
+Filtered = Annotated[AuditFilter, Query()]
+
 
 @router.get("/branches/{branch_id}/audit")
-async def list_audit(
-    branch: OwnBranch,
-    backend: Servers,
-    entry_type: Annotated[str | None, Query(alias="type", pattern=r"^[a-z_.]+$")] = None,
-    limit: Limit = 100,
-    before: Position | None = None,
+async def branch_audit(
+    branch: OwnBranch, backend: Servers, wanted: Filtered
 ) -> Reply[list[AuditEntry]]:
     """What operators changed and which rounds were lost, newest first."""
-    rows = await backend.pool.fetch(
-        """
-        SELECT id, type, at, operator_id, detail FROM audit
-        WHERE branch_id = $1 AND id < coalesce($2, 9223372036854775807)
-        AND ($3::text IS NULL OR type = $3)
-        ORDER BY id DESC LIMIT $4
-        """,
-        *(branch.id, before, entry_type, limit),
-    )
-    entries = [dict(row) for row in rows]
-    return Reply(data=[AuditEntry(**entry.pop("detail"), **entry) for entry in entries])
+    return Reply(data=await read(backend.pool, ("branch_id", branch.id), wanted))
+
+
+@router.get("/trees/{tree_id}/audit")
+async def tree_audit(tree: OwnTree, backend: Servers, wanted: Filtered) -> Reply[list[AuditEntry]]:
+    """The entries of a tree and all its branches, deleted ones included."""
+    return Reply(data=await read(backend.pool, ("tree_id", tree.id), wanted))
+
+
+@router.get("/audit")
+async def server_audit(
+    operator: Operator, backend: Servers, wanted: Filtered
+) -> Reply[list[AuditEntry]]:
+    """For admins: every entry, with those on accounts, keys and sign-ins."""
+    operator.require_admin()
+    return Reply(data=await read(backend.pool, None, wanted))
+
+
+async def read(database: Queryable, place: Place, wanted: AuditFilter) -> list[AuditEntry]:
+    conditions: dict[str, object] = {
+        "starts_with(type || '.', ${} || '.')": wanted.type,
+        "lower(operator_name) = lower(${})": wanted.operator,
+        "date_part('epoch', at) >= ${}": wanted.since and wanted.since.timestamp(),
+        "date_part('epoch', at) < ${}": wanted.until and wanted.until.timestamp(),
+        "id < ${}": wanted.before,
+    }
+    if place:
+        conditions[place[0] + " = ${}"] = place[1]
+    given = {test: value for test, value in conditions.items() if value is not None}
+    where = " AND ".join(test.format(number) for number, test in enumerate(given, 2)) or "true"
+    query = f"SELECT * FROM audit WHERE {where} ORDER BY id DESC LIMIT $1"
+    entries = [dict(row) for row in await database.fetch(query, wanted.limit, *given.values())]
+    return [AuditEntry(**(entry.pop("detail") | entry)) for entry in entries]

@@ -1,24 +1,33 @@
 """Branches and their settings."""
 
+from datetime import datetime
+from typing import Annotated
 from uuid import UUID
 
-from fastapi import APIRouter
-from pydantic import ValidationError
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime, ValidationError
 
+from fedgrove_aggregation.findings import name_fields
 from fedgrove_aggregation.operations import OPERATIONS
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.access import Grant, Operator, OwnBranch, OwnTree
+from fedgrove_api.operators.deletion import erase_branch
 from fedgrove_api.operators.paging import newest_first
 from fedgrove_backend import audit, branches
 from fedgrove_backend.database import Queryable, one_row
 from fedgrove_backend.outbox import Transaction
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import explain
-from fedgrove_schema.operator_api import Assignments, Branch, BranchSettings, NewBranch
+from fedgrove_schema.operator_api import Assignments, Branch, BranchSettings, NewBranch, Reassignments
 from fedgrove_schema.problems import Conflict, Invalid
 from fedgrove_schema.services import SERVICE, Pacing, PerField, Service
 
 router = APIRouter(prefix=PREFIX, tags=["operator"])
+
+LastSeen = Annotated[
+    AwareDatetime | None,
+    Query(description="The branch's `updated_at` as last read. If it has moved on, 409."),
+]
 
 
 async def load(database: Queryable, branch_id: UUID) -> Branch:
@@ -59,8 +68,10 @@ async def list_all_branches(
     operator: Operator, backend: Servers, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Branch]]:
     """The branches of all the operator's trees, newest first."""
-    select = "SELECT * FROM branches WHERE tree_id IN (SELECT id FROM trees WHERE owner_id = $1)"
-    rows = await newest_first(backend.pool, "branches", select, operator, limit, before)
+    select = """
+        SELECT * FROM branches WHERE tree_id IN (SELECT tree_id FROM roles WHERE operator_id = $1)
+    """
+    rows = await newest_first(backend.pool, "branches", select, operator.id, limit, before)
     return Reply(data=[Branch(**row) for row in rows])
 
 
@@ -70,35 +81,71 @@ async def get_branch(branch: OwnBranch, backend: Servers) -> Reply[Branch]:
     return Reply(data=await load(backend.pool, branch.id))
 
 
+@router.delete("/branches/{branch_id}")
+async def delete_branch(branch: OwnBranch, backend: Servers) -> Reply[str]:
+    """Delete a branch with its leaves, uploads, results and metrics. Its audit entries stay."""
+    branch.require("owner")
+    async with backend.outbox.transaction() as transaction:
+        await erase_branch(transaction, branch)
+    return Reply(data="deleted")
+
+
 @router.put("/branches/{branch_id}/config")
-async def configure(body: BranchSettings, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+async def configure(
+    body: BranchSettings, branch: OwnBranch, backend: Servers, updated_at: LastSeen = None
+) -> Reply[Branch]:
     """Replace the settings of a stopped branch."""
     async with backend.outbox.transaction() as transaction:
         if (await branches.lock(transaction, branch.id)).run_status != "stop":
             raise Conflict("These settings change only while the run is stopped; stop it first.")
+        await _require_unchanged(transaction, branch, updated_at)
+        shared = {}
         if "shared_config" in body.model_fields_set:
+            shared["model_config"] = body.shared_config or {}
             await transaction.sql.execute(
                 "UPDATE branches SET model_config = $2 WHERE id = $1",
-                *(branch.id, body.shared_config or {}),
+                *(branch.id, shared["model_config"]),
             )
-        return await _save(transaction, branch, body.service, "branch.configured")
+        return await _save(transaction, branch, body.service, "branch.configured", **shared)
 
 
 @router.put("/branches/{branch_id}/field-primitives")
 async def assign(body: Assignments, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
     """Replace the whole map from field to operation, in any run status."""
     async with backend.outbox.transaction() as transaction:
-        service = (await branches.lock(transaction, branch.id)).service
-        if not isinstance(service, PerField):
-            raise Conflict(
-                f"The service {service.current!r} takes no field_primitives; use 'per-field'."
-            )
+        service = await _lock_per_field(transaction, branch)
         service = service.model_copy(update={"field_primitives": body.field_primitives})
         return await _save(transaction, branch, service, "branch.fields_assigned")
 
 
+@router.patch("/branches/{branch_id}/field-primitives")
+async def reassign(body: Reassignments, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+    """Change some fields' operations: all of them, or none if another operator got to one first."""
+    async with backend.outbox.transaction() as transaction:
+        service = await _lock_per_field(transaction, branch)
+        saved = service.field_primitives
+        contested = [
+            name
+            for name, change in body.changes.items()
+            if saved.get(name) not in (change.was, change.operation)
+        ]
+        if contested:
+            raise Conflict(
+                f"Someone else has just changed {name_fields(contested)}, so nothing was saved; "
+                "look at their choice, and save again if you still want yours.",
+                "changed_meanwhile",
+            )
+        chosen = saved | {name: change.operation for name, change in body.changes.items()}
+        kept = {name: operation for name, operation in chosen.items() if operation is not None}
+        changed = _valid(service.model_dump() | {"field_primitives": kept})
+        changes = body.model_dump()["changes"]
+        return await _save(transaction, branch, changed, "branch.fields_assigned", changes=changes)
+
+
 @router.patch("/branches/{branch_id}/pacing")
-async def pace(body: Pacing, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+async def pace(
+    body: Pacing, branch: OwnBranch, backend: Servers, updated_at: LastSeen = None
+) -> Reply[Branch]:
     """Change the quorum, the deadline or the expiry during a pause, and keep the run."""
     async with backend.outbox.transaction() as transaction:
         state = await branches.lock(transaction, branch.id)
@@ -106,11 +153,9 @@ async def pace(body: Pacing, branch: OwnBranch, backend: Servers) -> Reply[Branc
             raise Conflict(
                 "The quorum, deadline and expiry cannot change in mid-round; pause first."
             )
+        await _require_unchanged(transaction, branch, updated_at)
         changed = state.service.model_dump() | body.model_dump(exclude_unset=True)
-        try:
-            service = SERVICE.validate_python({k: v for k, v in changed.items() if v is not None})
-        except ValidationError as error:
-            raise Invalid(f"The settings would be invalid: {explain(error.errors())}.") from None
+        service = _valid({name: value for name, value in changed.items() if value is not None})
         # The uploads that are waiting get the new expiry too: a long pause is why it is raised.
         await transaction.sql.execute(
             """
@@ -123,8 +168,35 @@ async def pace(body: Pacing, branch: OwnBranch, backend: Servers) -> Reply[Branc
         return await _save(transaction, branch, service, "branch.pacing_changed")
 
 
+async def _lock_per_field(transaction: Transaction, branch: Grant) -> PerField:
+    service = (await branches.lock(transaction, branch.id)).service
+    if not isinstance(service, PerField):
+        raise Conflict(
+            f"The service {service.current!r} takes no field_primitives; use 'per-field'."
+        )
+    return service
+
+
+async def _require_unchanged(
+    transaction: Transaction, branch: Grant, seen: datetime | None
+) -> None:
+    if seen and seen != (await load(transaction.sql, branch.id)).updated_at:
+        raise Conflict(
+            "Someone else has changed the settings since you read them, so nothing was saved; "
+            "read them again.",
+            "changed_meanwhile",
+        )
+
+
+def _valid(settings: dict[str, object]) -> Service:
+    try:
+        return SERVICE.validate_python(settings)
+    except ValidationError as error:
+        raise Invalid(f"The settings would be invalid: {explain(error.errors())}.") from None
+
+
 async def _save(
-    transaction: Transaction, branch: Grant, service: Service, audit_type: str
+    transaction: Transaction, branch: Grant, service: Service, audit_type: str, **detail: object
 ) -> Reply[Branch]:
     _check_operations(service)
     row = await one_row(
@@ -132,9 +204,8 @@ async def _save(
         "UPDATE branches SET service = $2, updated_at = now() WHERE id = $1 RETURNING *",
         *(branch.id, service),
     )
-    await audit.record(
-        transaction, branch.id, audit_type, branch.operator_id, service=service.model_dump()
-    )
+    detail["service"] = service.model_dump()
+    await audit.record(transaction, branch.id, audit_type, branch.operator_id, **detail)
     return Reply(data=Branch(**row))
 
 

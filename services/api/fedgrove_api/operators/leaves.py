@@ -1,63 +1,144 @@
-"""A branch's leaves."""
+"""A branch's leaves, and their tokens."""
 
 from uuid import UUID
 
 from fastapi import APIRouter
 
 from fedgrove_api.context import PREFIX, Limit, Origin, Servers
-from fedgrove_api.operators.access import OwnBranch
+from fedgrove_api.operators.access import Grant, OwnBranch
 from fedgrove_api.operators.paging import newest_first
-from fedgrove_backend import audit
+from fedgrove_backend import audit, branches
 from fedgrove_backend.database import one_row
+from fedgrove_backend.lanes import OpenLane
+from fedgrove_backend.outbox import Transaction
 from fedgrove_backend.tokens import new_token, token_hash
+from fedgrove_schema.events import TokensRetired
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named
+from fedgrove_schema.problems import NotFound
 
-router = APIRouter(prefix=PREFIX, tags=["operator"])
+router = APIRouter(prefix=f"{PREFIX}/branches/{{branch_id}}/leaves", tags=["operator"])
+
+# A leaf that waits asks again within 25 s, and one with a socket is noted every 15 s.
+_SELECT = """
+    SELECT id, name, created_at, last_seen_at, rounds_missed, token_hash IS NULL AS revoked,
+        coalesce(token_hash IS NOT NULL AND last_seen_at > now() - interval '40 s', false)
+            AS connected,
+        id IN (
+            SELECT leaf_id FROM uploads WHERE status = 'held' AND expires_at > now()
+            AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
+        ) AS uploaded
+    FROM leaves WHERE branch_id = $1 AND NOT deleted
+"""
 
 
-@router.post("/branches/{branch_id}/leaves", status_code=201)
+@router.post("", status_code=201)
 async def create_leaf(
     body: Named, branch: OwnBranch, backend: Servers, origin: Origin
 ) -> Reply[LeafCredentials]:
     """Add a site. The reply is its credentials file, and cannot be had again."""
     token = new_token()
     async with backend.outbox.transaction() as transaction:
-        row = await one_row(
-            transaction.sql,
-            """
-            WITH leaf AS (
-                INSERT INTO leaves (branch_id, name, token_hash) VALUES ($1, $2, $3) RETURNING *
-            )
-            SELECT leaf.id, leaf.name, branch_id, tree_id, owner_id
-            FROM leaf JOIN branches b ON b.id = branch_id JOIN trees t ON t.id = tree_id
-            """,
+        leaf_id = await transaction.sql.fetchval(
+            "INSERT INTO leaves (branch_id, name, token_hash) VALUES ($1, $2, $3) RETURNING id",
             *(branch.id, body.name, token_hash(token)),
         )
-        leaf = LeafCredentials(session_token=token, url=origin, **row)
-        await audit.record(
-            transaction,
-            branch.id,
-            "leaf.created",
-            branch.operator_id,
-            leaf_id=leaf.id,
-            name=leaf.name,
-        )
-    return Reply(data=leaf)
+        await _audit(transaction, branch, "leaf.created", leaf_id, body.name)
+        return Reply(data=await _credentials(transaction, leaf_id, token, origin))
 
 
-@router.get("/branches/{branch_id}/leaves")
+@router.get("")
 async def list_leaves(
     branch: OwnBranch, backend: Servers, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Leaf]]:
     """The leaves, newest first, with when each was last seen and how many rounds it missed."""
-    select = """
-        SELECT leaves.*, EXISTS (
-            SELECT FROM lanes JOIN uploads u ON u.lane_id = lanes.id
-            WHERE lanes.branch_id = $1 AND lanes.status = 'open'
-            AND u.leaf_id = leaves.id AND u.status = 'held' AND u.expires_at > now()
-        ) AS uploaded
-        FROM leaves WHERE branch_id = $1
-    """
-    rows = await newest_first(backend.pool, "leaves", select, branch.id, limit, before)
+    rows = await newest_first(backend.pool, "leaves", _SELECT, branch.id, limit, before)
     return Reply(data=[Leaf(**row) for row in rows])
+
+
+@router.post("/{leaf_id}/token", status_code=201)
+async def rotate_token(
+    leaf_id: UUID, branch: OwnBranch, backend: Servers, origin: Origin
+) -> Reply[LeafCredentials]:
+    """Revoke the leaf's token, if it has one, and give it a new credentials file."""
+    token = new_token()
+    async with backend.outbox.transaction() as transaction:
+        await _retire(transaction, branch, leaf_id, "leaf.rotated", token_hash(token))
+        return Reply(data=await _credentials(transaction, leaf_id, token, origin))
+
+
+@router.delete("/{leaf_id}/token")
+async def revoke_token(leaf_id: UUID, branch: OwnBranch, backend: Servers) -> Reply[str]:
+    """Shut the leaf out, close its sockets and take its upload out of the open lane."""
+    async with backend.outbox.transaction() as transaction:
+        await _retire(transaction, branch, leaf_id, "leaf.revoked")
+    return Reply(data="revoked")
+
+
+@router.delete("/{leaf_id}")
+async def delete_leaf(leaf_id: UUID, branch: OwnBranch, backend: Servers) -> Reply[str]:
+    """Revoke the leaf, and delete its uploads and metrics. Closed rounds still count it."""
+    async with backend.outbox.transaction() as transaction:
+        await _retire(transaction, branch, leaf_id, "leaf.deleted")
+        await transaction.sql.execute(
+            """
+            WITH leaf AS (UPDATE leaves SET deleted = true WHERE id = $1),
+            reports AS (DELETE FROM metrics WHERE leaf_id = $1)
+            UPDATE uploads SET expires_at = least(expires_at, now()) WHERE leaf_id = $1 AND stored
+            """,
+            leaf_id,
+        )
+    return Reply(data="deleted")
+
+
+async def _retire(
+    transaction: Transaction,
+    branch: Grant,
+    leaf_id: UUID,
+    entry_type: str,
+    successor: bytes | None = None,
+) -> None:
+    """End the leaf's token, and undo what it still has under way: the token may have leaked."""
+    state = await branches.lock(transaction, branch.id)
+    name = await transaction.sql.fetchval(
+        """
+        WITH branch AS (
+            UPDATE branches SET token_changes = token_changes + 1 WHERE id = $1
+            RETURNING token_changes
+        ), withdrawn AS (
+            UPDATE uploads SET expires_at = now() WHERE leaf_id = $2 AND status = 'held'
+            AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
+        )
+        UPDATE leaves SET token_hash = $3, token_change = token_changes FROM branch
+        WHERE branch_id = $1 AND id = $2 AND NOT deleted RETURNING name
+        """,
+        *(branch.id, leaf_id, successor),
+    )
+    if name is None:
+        raise NotFound("This branch has no such leaf; check its id.")
+    await OpenLane.settled(transaction, state)
+    await transaction.emit(branch.id, TokensRetired())
+    await _audit(transaction, branch, entry_type, leaf_id, name)
+
+
+async def _credentials(
+    transaction: Transaction, leaf_id: UUID, token: str, origin: str
+) -> LeafCredentials:
+    row = await one_row(
+        transaction.sql,
+        """
+        SELECT l.id, l.name, branch_id, tree_id, owner_id
+        FROM leaves l JOIN branches b ON b.id = branch_id JOIN trees t ON t.id = tree_id
+        WHERE l.id = $1
+        """,
+        leaf_id,
+    )
+    return LeafCredentials(session_token=token, url=origin, **row)
+
+
+async def _audit(
+    transaction: Transaction, branch: Grant, entry_type: str, leaf_id: UUID, name: str
+) -> None:
+    await audit.record(
+        transaction, branch.id, entry_type, branch.operator_id, leaf_id=leaf_id, name=name
+    )

@@ -9,7 +9,7 @@ from fedgrove_schema.problems import Invalid
 
 async def newest_first(
     database: Queryable,
-    table: Literal["trees", "branches", "leaves", "lanes"],
+    table: Literal["trees", "branches", "leaves", "lanes", "operators", "api_keys"],
     select: str,
     scope: UUID,
     limit: int,

@@ -5,8 +5,10 @@ from uuid import UUID
 from fastapi import APIRouter
 
 from fedgrove_api.context import PREFIX, Limit, Servers
-from fedgrove_api.operators.access import Operator, OwnTree
+from fedgrove_api.operators.access import Grant, Operator, OwnTree
+from fedgrove_api.operators.deletion import erase_branch
 from fedgrove_api.operators.paging import newest_first
+from fedgrove_backend import audit
 from fedgrove_backend.database import one_row
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Named, Tree
@@ -16,13 +18,18 @@ router = APIRouter(prefix=PREFIX, tags=["operator"])
 
 @router.post("/trees", status_code=201)
 async def create_tree(body: Named, operator: Operator, backend: Servers) -> Reply[Tree]:
-    """Create a project."""
-    row = await one_row(
-        backend.pool,
-        "INSERT INTO trees (name, owner_id) VALUES ($1, $2) RETURNING *",
-        body.name,
-        operator,
-    )
+    """Create a project, and become its owner."""
+    async with backend.outbox.transaction() as transaction:
+        row = await one_row(
+            transaction.sql,
+            """
+            WITH tree AS (INSERT INTO trees (name, owner_id) VALUES ($1, $2) RETURNING *),
+            member AS (INSERT INTO members SELECT id, owner_id, 'owner' FROM tree)
+            SELECT *, 'owner' AS role FROM tree
+            """,
+            *(body.name, operator.id),
+        )
+        await audit.record(transaction, row["id"], "tree.created", operator.id, name=body.name)
     return Reply(data=Tree(**row))
 
 
@@ -30,9 +37,9 @@ async def create_tree(body: Named, operator: Operator, backend: Servers) -> Repl
 async def list_trees(
     operator: Operator, backend: Servers, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Tree]]:
-    """The operator's trees, newest first."""
-    select = "SELECT * FROM trees WHERE owner_id = $1"
-    rows = await newest_first(backend.pool, "trees", select, operator, limit, before)
+    """The trees in which the operator has a role, newest first."""
+    select = "SELECT trees.*, role FROM trees JOIN roles ON tree_id = id WHERE operator_id = $1"
+    rows = await newest_first(backend.pool, "trees", select, operator.id, limit, before)
     return Reply(data=[Tree(**row) for row in rows])
 
 
@@ -40,4 +47,19 @@ async def list_trees(
 async def get_tree(tree: OwnTree, backend: Servers) -> Reply[Tree]:
     """One tree."""
     row = await one_row(backend.pool, "SELECT * FROM trees WHERE id = $1", tree.id)
-    return Reply(data=Tree(**row))
+    return Reply(data=Tree(**row, role=tree.role))
+
+
+@router.delete("/trees/{tree_id}")
+async def delete_tree(tree: OwnTree, backend: Servers) -> Reply[str]:
+    """Delete a tree with all its branches. Only the audit log stays, for admins."""
+    tree.require("owner")
+    async with backend.outbox.transaction() as transaction:
+        sql = transaction.sql
+        row = await one_row(sql, "SELECT name FROM trees WHERE id = $1 FOR UPDATE", tree.id)
+        query = "SELECT id FROM branches WHERE tree_id = $1 ORDER BY id FOR NO KEY UPDATE"
+        for (branch_id,) in await sql.fetch(query, tree.id):
+            await erase_branch(transaction, Grant(branch_id, tree.operator_id, tree.role))
+        await sql.execute("DELETE FROM trees WHERE id = $1", tree.id)
+        await audit.record(transaction, tree.id, "tree.deleted", tree.operator_id, name=row["name"])
+    return Reply(data="deleted")

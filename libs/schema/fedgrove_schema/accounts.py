@@ -1,0 +1,68 @@
+"""Operators' accounts, their keys, and their roles in trees."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import Field, StringConstraints
+
+from fedgrove_schema.model import Model, Name, Request
+
+#: Each can do all that those before it can.
+Role = Literal["viewer", "operator", "owner"]
+ROLES: dict[Role, str] = {
+    "viewer": "Sees everything in the tree and downloads results, and changes nothing.",
+    "operator": "Also creates and configures branches, manages leaves and controls runs.",
+    "owner": "Also chooses the members, and deletes branches and the tree.",
+}
+
+MIN_PASSWORD = 12
+Password = Annotated[str, StringConstraints(min_length=MIN_PASSWORD, max_length=1024)]
+
+
+class NewAccount(Request):
+    name: Name
+    is_admin: bool = Field(False, description="An admin manages accounts, and owns every tree.")
+
+
+class Account(Model):
+    id: UUID
+    name: str
+    is_admin: bool
+    has_password: bool
+    created_at: datetime
+
+
+class AdminChange(Request):
+    is_admin: bool
+
+
+class NewPassword(Request):
+    password: Password = Field(repr=False)
+
+
+class SignInLink(Model):
+    url: str = Field(repr=False, description="Signs its holder in to the dashboard, once.")
+    expires_at: datetime
+
+
+class ApiKey(Model):
+    id: UUID
+    name: str
+    created_at: datetime
+    last_used_at: datetime | None
+
+
+class IssuedKey(ApiKey):
+    api_key: str = Field(repr=False, description="Shown once; only its hash is kept.")
+
+
+class Membership(Request):
+    name: Name = Field(description="The account's name.")
+    role: Role
+
+
+class Member(Model):
+    id: UUID = Field(description="The account's id.")
+    name: str
+    role: Role

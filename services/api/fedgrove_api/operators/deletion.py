@@ -1,0 +1,29 @@
+"""Deletes a branch: its rows at once, and its objects through the sweeper."""
+
+from fedgrove_api.operators.access import Grant
+from fedgrove_backend import audit, branches
+from fedgrove_backend.outbox import Transaction
+from fedgrove_schema.events import TokensRetired
+
+#: A branch may have millions of rows.
+_TIMEOUT_S = 600
+
+
+async def erase_branch(transaction: Transaction, branch: Grant) -> None:
+    state = await branches.lock(transaction, branch.id)
+    await branches.discard_objects(transaction, state.run.objects)
+    await transaction.sql.execute(
+        """
+        INSERT INTO garbage
+        SELECT id, now() FROM uploads WHERE branch_id = $1 AND stored
+        UNION
+        SELECT (result ->> 'id')::uuid, now() FROM lanes WHERE branch_id = $1 AND result IS NOT NULL
+        ON CONFLICT (object_id) DO UPDATE SET delete_at = excluded.delete_at
+        """,
+        branch.id,
+        timeout=_TIMEOUT_S,
+    )
+    await audit.record(transaction, branch.id, "branch.deleted", branch.operator_id)
+    await transaction.emit(branch.id, TokensRetired())
+    query = "DELETE FROM branches WHERE id = $1"
+    await transaction.sql.execute(query, branch.id, timeout=_TIMEOUT_S)

@@ -1,0 +1,86 @@
+"""Who has which role in a tree."""
+
+from uuid import UUID
+
+from fastapi import APIRouter
+
+from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.operators.access import Grant, OwnTree
+from fedgrove_api.operators.passwords import login_of
+from fedgrove_backend import audit
+from fedgrove_backend.database import one_row
+from fedgrove_backend.outbox import Transaction
+from fedgrove_schema.accounts import Member, Membership
+from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.problems import Conflict, Invalid
+
+router = APIRouter(prefix=f"{PREFIX}/trees/{{tree_id}}/members", tags=["accounts"])
+
+
+@router.get("")
+async def list_members(tree: OwnTree, backend: Servers) -> Reply[list[Member]]:
+    """All the members, newest first. Admins own the tree without being listed."""
+    rows = await backend.pool.fetch(
+        """
+        SELECT id, name, role FROM members m JOIN operators ON id = operator_id
+        WHERE tree_id = $1 ORDER BY m.created_at DESC
+        """,
+        tree.id,
+    )
+    return Reply(data=[Member(**row) for row in rows])
+
+
+@router.put("")
+async def set_member(body: Membership, tree: OwnTree, backend: Servers) -> Reply[Member]:
+    """Give an account a role in the tree, in place of any that it had."""
+    tree.require("owner")
+    async with backend.outbox.transaction() as transaction:
+        query = "SELECT id, name FROM operators WHERE login = $1"
+        row = await transaction.sql.fetchrow(query, login_of(body.name))
+        if row is None:
+            raise Invalid(f"There is no account {body.name!r}; an admin can create it.")
+        member = Member(**row, role=body.role)
+        if member.role != "owner":
+            await _keep_an_owner(transaction, tree, member.id)
+        await transaction.sql.execute(
+            """
+            INSERT INTO members (tree_id, operator_id, role) VALUES ($1, $2, $3)
+            ON CONFLICT (tree_id, operator_id) DO UPDATE SET role = excluded.role
+            """,
+            *(tree.id, member.id, member.role),
+        )
+        await _audit(transaction, tree, "member.set", member)
+    return Reply(data=member)
+
+
+@router.delete("/{account_id}")
+async def remove_member(account_id: UUID, tree: OwnTree, backend: Servers) -> Reply[str]:
+    """Take an account's role away."""
+    tree.require("owner")
+    async with backend.outbox.transaction() as transaction:
+        await _keep_an_owner(transaction, tree, account_id)
+        row = await one_row(
+            transaction.sql,
+            """
+            DELETE FROM members USING operators
+            WHERE tree_id = $1 AND operator_id = $2 AND id = $2 RETURNING id, name, role
+            """,
+            *(tree.id, account_id),
+        )
+        await _audit(transaction, tree, "member.removed", Member(**row))
+    return Reply(data="removed")
+
+
+async def _keep_an_owner(transaction: Transaction, tree: Grant, leaving: UUID) -> None:
+    owners = await transaction.sql.fetch(
+        "SELECT operator_id FROM members WHERE tree_id = $1 AND role = 'owner' "
+        "ORDER BY operator_id FOR UPDATE",
+        tree.id,
+    )
+    if [row[0] for row in owners] == [leaving]:
+        raise Conflict("This is the tree's only owner; make another member an owner first.")
+
+
+async def _audit(transaction: Transaction, tree: Grant, entry_type: str, member: Member) -> None:
+    detail = {"account_id": member.id, "account": member.name, "role": member.role}
+    await audit.record(transaction, tree.id, entry_type, tree.operator_id, **detail)
