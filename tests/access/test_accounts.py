@@ -33,7 +33,9 @@ def test_names_that_differ_only_in_case_or_spelling_are_one_account(operator, fe
     account = operator.create_account(f"Zo\u00eb {suffix}")
     with pytest.raises(ServerError, match="already an account"):
         operator.create_account(f" ZOE\u0308 {suffix}")
-    member = operator.set_member(federation(0, files_per_aggregation=1).tree_id, f"zo\u00eb {suffix}", "viewer")
+    member = operator.set_member(
+        federation(0, files_per_aggregation=1).tree_id, f"zo\u00eb {suffix}", "viewer"
+    )
     assert member.id == account.id
 
 
@@ -41,10 +43,10 @@ def test_a_revoked_key_ends_and_the_others_stay(person):
     someone = person()
     with Operator(someone.url, someone.api_key) as first:
         issued = first.create_key("pipeline")
-        assert [key.last_used_at is None for key in first.keys()] == [True, False]
+        assert [key.last_used_at is None for key in first.api_keys()] == [True, False]
         with Operator(someone.url, issued.api_key) as second:
             second.revoke_key(someone.key_id)
-            assert [key.name for key in second.keys()] == ["pipeline"]
+            assert [key.name for key in second.api_keys()] == ["pipeline"]
         with pytest.raises(Unauthorized, match="revoked"):
             first.account()
 
@@ -122,7 +124,10 @@ def test_the_audit_log_says_who_what_and_when(person, federation):
     assert (revoked["type"], revoked["name"]) == ("leaf.revoked", "site-0")
     assert (configured["model_config"], configured["operator_id"]) == ({"lr": 0.5}, someone.id)
     assert abs(datetime.fromisoformat(revoked["at"]) - datetime.now(UTC)) < timedelta(minutes=5)
-    assert [e["type"] for e in branch.get("/audit", type="leaf")] == ["leaf.revoked", "leaf.created"]
+    assert [e["type"] for e in branch.get("/audit", type="leaf")] == [
+        "leaf.revoked",
+        "leaf.created",
+    ]
     assert branch.get("/audit", since=revoked["at"]) == [revoked]
     assert branch.get("/audit", until=revoked["at"], limit=1) == [configured]
 

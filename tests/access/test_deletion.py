@@ -44,4 +44,6 @@ def test_deleting_in_mid_run_leaves_only_the_audit_log(federation, operator, sta
     assert operator.result(neighbour.id, kept)[0].tolist() == [1, 1]
     entry = next(e for e in operator.server_audit("branch.deleted") if e.branch_name == branch.name)
     assert (entry.operator_name, str(entry.tree_id)) == ("admin", branch.tree_id)
-    assert branch.http.get(f"/trees/{branch.tree_id}").status_code == (404 if kind == "tree" else 200)
+    assert branch.http.get(f"/trees/{branch.tree_id}").status_code == (
+        404 if kind == "tree" else 200
+    )

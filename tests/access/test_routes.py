@@ -30,7 +30,9 @@ FOR_OWNERS = {
 def audience(route, tags):
     method, path = route
     if route in FOR_ANY_ACCOUNT or route in FOR_ADMINS or route in FOR_OWNERS:
-        return "account" if route in FOR_ANY_ACCOUNT else "admin" if route in FOR_ADMINS else "owner"
+        return (
+            "account" if route in FOR_ANY_ACCOUNT else "admin" if route in FOR_ADMINS else "owner"
+        )
     if path.startswith("/accounts/{account_id}"):
         return "holder"
     if path.startswith(("/trees/{tree_id}", "/branches/{branch_id}")):
@@ -48,7 +50,9 @@ class World:
         self.routes = {r: audience(r, tags) for r, tags in routes.items() if r not in BY_PASS}
         self.people = {name: Person(stack.access) for name in ("owner", "stranger", "holder")}
         self.people["admin"] = Person(stack.access, admin=True)
-        own = Federation(self.people["owner"], 1, current="per-field", field_primitives={"n": "sum"})
+        own = Federation(
+            self.people["owner"], 1, current="per-field", field_primitives={"n": "sum"}
+        )
         other = Federation(self.people["stranger"], 1)
         for role in ("viewer", "operator"):
             self.people[role] = Person(stack.access).joins(own.tree_id, role)
@@ -92,7 +96,9 @@ class World:
         method, path = route
         query = {"after": 0} if path == "/notices" else {}
         body = self.bodies.get(route)
-        return self.callers[caller].request(method, path.format(**self.ids), params=query, json=body)
+        return self.callers[caller].request(
+            method, path.format(**self.ids), params=query, json=body
+        )
 
     def audit(self, **query):
         return data(self.callers["admin"].get("/audit", params=query))

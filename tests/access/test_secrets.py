@@ -114,7 +114,10 @@ def test_no_secret_reaches_a_log_a_trace_an_error_a_command_line_or_a_table(repl
     secrets = [token, ticket["ticket_id"], signature_of(link), someone.api_key, PASSWORD, sign_in]
     secrets += json.loads((stack.folder.path / "secrets.json").read_text()).values()
     supervisor = psutil.Process(stack.running.supervisor.pid)
-    parts = [supervisor, *(psutil.Process(part.pid) for part in stack.running.parts)]
+    parts = [
+        supervisor,
+        *(psutil.Process(part.pid) for part in stack.running.parts if part.alive()),
+    ]
     tables = ("operators", "api_keys", "leaves", "tickets", "sign_in_links", "audit", "events")
     logs = [log, *(stack.folder.path / "logs").iterdir()]
     places = {
@@ -122,6 +125,8 @@ def test_no_secret_reaches_a_log_a_trace_an_error_a_command_line_or_a_table(repl
         "traces": b"".join(traces).decode(errors="replace"),
         "errors": "".join(errors),
         "command lines": str([part.cmdline() for part in parts]),
-        "tables": str([sql(stack, f"SELECT string_agg(t::text, '') FROM {t} t")[0][0] for t in tables]),
+        "tables": str(
+            [sql(stack, f"SELECT string_agg(t::text, '') FROM {t} t")[0][0] for t in tables]
+        ),
     }
     assert [place for place, text in places.items() if any(s in text for s in secrets)] == []

@@ -36,9 +36,13 @@ class BranchState:
     run_status: RunStatus
     run_number: int
     run: RunState
+    #: Counts its leaves' rotated and revoked tokens.
+    token_changes: int
 
 
-_STATE = "SELECT service, run_status, run_number, run_state FROM branches WHERE id = $1"
+_STATE = """
+    SELECT service, run_status, run_number, run_state, token_changes FROM branches WHERE id = $1
+"""
 
 
 async def read(database: Queryable, branch_id: UUID) -> BranchState:
@@ -54,7 +58,7 @@ async def _fetch(database: Queryable, query: str, branch_id: UUID) -> BranchStat
     if row is None:
         raise NotFound("There is no such branch; check its id.")
     service, run = SERVICE.validate_python(row[0]), RunState.model_validate(row[3] or {})
-    return BranchState(branch_id, service, row[1], row[2], run)
+    return BranchState(branch_id, service, row[1], row[2], run, row["token_changes"])
 
 
 async def set_run(transaction: Transaction, branch_id: UUID, run: RunChanged) -> None:

@@ -3,6 +3,7 @@
 import errno
 import logging
 
+from asyncpg import ForeignKeyViolationError
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -24,7 +25,13 @@ _HTTP_ERRORS = {
 
 
 def handle_failures(app: FastAPI) -> None:
-    expected = (Problem, RequestValidationError, HTTPException, ClientDisconnect)
+    expected = (
+        Problem,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        ForeignKeyViolationError,
+    )
     for kind in (*expected, *database.OUTAGES, Exception):
         app.add_exception_handler(kind, _respond)
 
@@ -50,6 +57,8 @@ def _as_problem(error: Exception) -> Problem | None:
         if any(fault["loc"][0] == "path" for fault in error.errors()):
             return NotFound("Nothing has that id; ids are UUIDs.")
         return Invalid(f"The request is invalid: {explain(error.errors())}.")
+    if isinstance(error, ForeignKeyViolationError):
+        return NotFound("It has just been deleted; check its id.")
     if isinstance(error, ClientDisconnect):
         return Invalid("The request was cut short; send it again.")
     if not isinstance(error, database.OUTAGES):

@@ -53,6 +53,10 @@ class Settings(BaseSettings):
     max_json_bytes: int = Field(8 * 1024**2, gt=0, description="The largest JSON request.")
     stalled_upload_s: float = Field(120, gt=0, description="The longest silence within an upload.")
 
+    sign_in_attempts: int = Field(10, gt=0, description="Wrong passwords allowed for one name.")
+    sign_in_window_s: float = Field(600, gt=0, description="How long a wrong password counts.")
+    sign_in_link_ttl_s: float = Field(86400, gt=0, description="How long a sign-in link works.")
+    session_ttl_s: int = Field(43200, gt=0, description="How long a sign-in lasts.")
     link_ttl_s: int = Field(60, gt=0, description="How long a download link works.")
     ticket_ttl_s: float = Field(60, gt=0, description="How long a websocket ticket works.")
     ping_interval_s: float = Field(20, gt=0, description="The time between websocket pings.")

@@ -106,7 +106,7 @@ def create_key(
 def list_keys(account: Whose = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """List the keys that work."""
     operator, found = _open_account(data_dir, account)
-    show(list(operator.keys(found.id)), as_json, ["name", "id", "created_at", "last_used_at"])
+    show(list(operator.api_keys(found.id)), as_json, ["name", "id", "created_at", "last_used_at"])
 
 
 @keys.command()
@@ -117,7 +117,7 @@ def revoke(
 ) -> None:
     """End a key at once."""
     operator, found = _open_account(data_dir, account)
-    chosen = choose(list(operator.keys(found.id)), key, "key")
+    chosen = choose(list(operator.api_keys(found.id)), key, "key")
     operator.revoke_key(chosen.id, found.id)
     typer.echo(f"Revoked the key {cell(chosen.name)}.")
 

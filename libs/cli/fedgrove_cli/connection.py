@@ -9,9 +9,10 @@ from fedgrove_cli.output import fail
 
 if TYPE_CHECKING:
     from fedgrove import Operator
+    from fedgrove_schema.accounts import Account, ApiKey, Member
     from fedgrove_schema.operator_api import Branch, Leaf, Tree
 
-T = TypeVar("T", "Tree", "Branch", "Leaf")
+T = TypeVar("T", "Tree", "Branch", "Leaf", "Account", "ApiKey", "Member")
 
 
 def connect(data_dir: Path | None) -> "Operator":
@@ -24,6 +25,11 @@ def connect(data_dir: Path | None) -> "Operator":
 
     access = discovery.find(data_dir).operator_access()
     return Operator(access.url, access.api_key)
+
+
+def open_tree(data_dir: Path | None, name: str) -> tuple["Operator", "Tree"]:
+    operator = connect(data_dir)
+    return operator, choose(list(operator.trees()), name, "tree")
 
 
 def open_branch(data_dir: Path | None, name: str) -> tuple["Operator", "Branch"]:

@@ -5,7 +5,18 @@ from importlib.util import find_spec
 
 import typer
 
-from fedgrove_cli import branches, demo, leaves, results, runs, serving, stacks, trees
+from fedgrove_cli import (
+    accounts,
+    audit,
+    branches,
+    demo,
+    leaves,
+    results,
+    runs,
+    serving,
+    stacks,
+    trees,
+)
 
 app = typer.Typer(
     name="fedgrove",
@@ -14,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # They would print local variables, tokens among them.
 )
-for commands in (demo, stacks, trees, branches, leaves, runs, results, serving):
+for commands in (demo, stacks, trees, branches, leaves, runs, results, accounts, audit, serving):
     app.add_typer(commands.app)
 
 

@@ -28,7 +28,12 @@ def create(name: str, data_dir: DataDir = None, as_json: AsJson = False) -> None
 def list_trees(data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """List the projects."""
     trees = list(connect(data_dir).trees())
-    show(trees, as_json, ["name", "id", "role", "created_at"], "No trees yet: `fedgrove tree create NAME`.")
+    show(
+        trees,
+        as_json,
+        ["name", "id", "role", "created_at"],
+        "No trees yet: `fedgrove tree create NAME`.",
+    )
 
 
 @app.command()

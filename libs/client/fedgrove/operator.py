@@ -209,7 +209,7 @@ class Operator:
     def create_key(self, name: str, account_id: Id | None = None) -> IssuedKey:
         return self._transport.data(_creation(f"{self._of(account_id)}/keys", name=name), IssuedKey)
 
-    def keys(self, account_id: Id | None = None) -> Iterator[ApiKey]:
+    def api_keys(self, account_id: Id | None = None) -> Iterator[ApiKey]:
         return self._pages(f"{self._of(account_id)}/keys", ApiKey)
 
     def revoke_key(self, key_id: Id, account_id: Id | None = None) -> None:

@@ -21,6 +21,12 @@ class UploadReplaced(Model):
     leaf_id: UUID
 
 
+class TokensRetired(Model):
+    """Some of the branch's tokens no longer count, or the branch is gone."""
+
+    type: Literal["tokens.retired"] = "tokens.retired"
+
+
 class LaneReady(Model):
     """A closed lane awaits a worker. Small ones queue apart, so as not to wait for large ones."""
 
@@ -49,7 +55,7 @@ class RoundLost(Model):
 
 #: The events that every leaf of the branch is told of.
 Notice = RunChanged | ResultReady | RoundLost
-EventBody = UploadsAccepted | UploadReplaced | LaneReady | Notice
+EventBody = UploadsAccepted | UploadReplaced | TokensRetired | LaneReady | Notice
 
 
 class Event(Model):

@@ -28,6 +28,10 @@ class Unauthorized(Problem):
     status, code = 401, "unauthorized"
 
 
+class Forbidden(Problem):
+    status, code = 403, "forbidden"
+
+
 class NotFound(Problem):
     status, code = 404, "not_found"
 
@@ -54,6 +58,10 @@ class Invalid(Problem):
 
 class BadArchive(Invalid):
     code = "bad_archive"
+
+
+class Throttled(Problem):
+    status, code = 429, "throttled"
 
 
 class Unavailable(Problem):

@@ -20,7 +20,7 @@ router = APIRouter(prefix=PREFIX)
 @router.post("/performance/analysis", status_code=201, tags=["leaf"])
 async def report(body: MetricsReport, leaf: CurrentLeaf, backend: Servers) -> Reply[str]:
     """Record how a model did at this leaf."""
-    if (body.leaf_id, body.branch_id, body.tree_id) != leaf:
+    if (body.leaf_id, body.branch_id, body.tree_id) != (leaf.id, leaf.branch_id, leaf.tree_id):
         raise NotFound("The report names another leaf, branch or tree; use this leaf's own ids.")
     try:
         # Python writes a diverged loss as NaN, which JSON cannot hold.

@@ -3,7 +3,18 @@
 from fastapi import APIRouter
 
 from fedgrove_api import metrics, progress
-from fedgrove_api.operators import aggregations, audit, branches, fields, leaves, runs, trees
+from fedgrove_api.operators import (
+    accounts,
+    aggregations,
+    audit,
+    branches,
+    fields,
+    keys,
+    leaves,
+    members,
+    runs,
+    trees,
+)
 from fedgrove_api.results import downloads
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_api.uploads import receiving
@@ -25,5 +36,9 @@ def build(backend: Backend) -> Service:
         leaves.router,
         aggregations.router(cache),
         audit.router,
+        accounts.router,
+        keys.router,
+        members.router,
     ]
+    backend.bus.listen("tokens.retired", backend.wakeups.hear)  # An upload may have been dropped.
     return Service(routers, [every(5, cache.evict)], hears_notices=True)

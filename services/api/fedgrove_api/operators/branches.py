@@ -18,7 +18,13 @@ from fedgrove_backend.database import Queryable, one_row
 from fedgrove_backend.outbox import Transaction
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import explain
-from fedgrove_schema.operator_api import Assignments, Branch, BranchSettings, NewBranch, Reassignments
+from fedgrove_schema.operator_api import (
+    Assignments,
+    Branch,
+    BranchSettings,
+    NewBranch,
+    Reassignments,
+)
 from fedgrove_schema.problems import Conflict, Invalid
 from fedgrove_schema.services import SERVICE, Pacing, PerField, Service
 

@@ -36,7 +36,8 @@ async def list_fields(branch: OwnBranch, backend: Servers) -> Reply[list[Discove
             JOIN layouts ON (layouts.branch_id, digest) = ($1, layout_digest)
             WHERE leaf_id = leaves.id AND NOT is_fixed ORDER BY arrival DESC LIMIT 1
         ) AS latest
-        WHERE leaves.branch_id = $1 GROUP BY layout_digest ORDER BY min(arrival)
+        WHERE leaves.branch_id = $1 AND token_hash IS NOT NULL
+        GROUP BY layout_digest ORDER BY min(arrival)
         """,
         branch.id,
     )

@@ -59,14 +59,15 @@ def router(backend: Backend, cache: ResultCache) -> APIRouter:
         """A short-lived link to a result, which needs no credentials."""
         info, stored = await collect(leaf, aggregation_id)
         claim = [str(leaf.branch_id), info.model_dump(mode="json"), stored.model_dump(mode="json")]
-        url = f"{origin}{PREFIX}/download?signature={links.dumps(claim)}"
+        # Traces leave out the value of a parameter with this name.
+        url = f"{origin}{PREFIX}/download?sig={links.dumps(claim)}"
         return Reply(data=DownloadLink(download_url=url))
 
     @routes.get("/download", response_class=Response, responses={200: NPZ_RESPONSE})
-    async def download(signature: str) -> Response:
+    async def download(sig: str) -> Response:
         """Where a link leads. It needs only the object store, so it outlasts a database outage."""
         try:
-            branch_id, info, stored = links.loads(signature, max_age=link_ttl_s)
+            branch_id, info, stored = links.loads(sig, max_age=link_ttl_s)
         except SignatureExpired:
             raise Expired("The link has expired; ask for a new one.") from None
         except BadData:

@@ -10,6 +10,7 @@ from fedgrove_backend import branches, layouts
 from fedgrove_backend.branches import BranchState
 from fedgrove_backend.database import Queryable
 from fedgrove_backend.lanes import OpenLane
+from fedgrove_backend.leaf_auth import Leaf, require_current
 from fedgrove_backend.outbox import Outbox, Transaction
 from fedgrove_backend.storage import StoredObject
 from fedgrove_schema.events import UploadsAccepted
@@ -20,7 +21,7 @@ from fedgrove_schema.services import Learning
 
 @dataclass(frozen=True)
 class Arrival:
-    leaf_id: UUID
+    leaf: Leaf
     payload: StoredObject
     contents: Contents
     resend_key: bytes | None
@@ -43,6 +44,7 @@ async def admit(
                 answers.append(sent[arrival.resend_key])
                 continue
             try:
+                await require_current(transaction.sql, arrival.leaf, branch.token_changes)
                 await _check(transaction, branch, arrival.contents)
             except Problem as rejection:
                 answers.append(rejection)
@@ -104,7 +106,7 @@ async def _check(transaction: Transaction, branch: BranchState, contents: Conten
 
 async def _place(lane: OpenLane, arrival: Arrival) -> Uploaded:
     newer = await _superseding_lane(lane, arrival.sdk)
-    lane_id = newer or await lane.make_room(arrival.leaf_id)
+    lane_id = newer or await lane.make_room(arrival.leaf.id)
     payload, contents = arrival.payload, arrival.contents
     await lane.transaction.sql.execute(
         """
@@ -115,7 +117,7 @@ async def _place(lane: OpenLane, arrival: Arrival) -> Uploaded:
             $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12 * interval '1 s'
         )
         """,
-        *(payload.id, payload.size, payload.crc, lane.branch.id, arrival.leaf_id, lane_id),
+        *(payload.id, payload.size, payload.crc, lane.branch.id, arrival.leaf.id, lane_id),
         "stale" if newer else "held",
         *(arrival.resend_key, contents.layout.digest, contents.weighting or 0, arrival.traceparent),
         0 if newer else lane.branch.service.input_expiry_time_s,

@@ -93,4 +93,4 @@ class _Receiver:
                         turn_ends = time.monotonic() + _TURN_S
             resend_key, contents = declared.verify(), intake.finish()
             payload = await writer.finish()
-        return Arrival(leaf.id, payload, contents, resend_key, sdk, telemetry.traceparent())
+        return Arrival(leaf, payload, contents, resend_key, sdk, telemetry.traceparent())
