@@ -5,10 +5,17 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 import aio_pika
-from aio_pika.abc import AbstractConnection, AbstractExchange, AbstractIncomingMessage
-from aiormq.exceptions import AMQPError, ChannelInvalidStateError
+from aio_pika.abc import (
+    AbstractChannel,
+    AbstractConnection,
+    AbstractExchange,
+    AbstractIncomingMessage,
+    AbstractQueue,
+)
+from aiormq.exceptions import AMQPError
 
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.events import Event
@@ -18,7 +25,9 @@ logger = logging.getLogger(__name__)
 
 _EXCHANGE = "fedgrove.events"
 _TIMEOUT_S = 5
-_OUTAGES = (AMQPError, ChannelInvalidStateError, OSError)
+_REBIND_S = 2
+#: aio-pika reports a connection that has just closed with a RuntimeError.
+_OUTAGES = (AMQPError, RuntimeError, OSError)
 
 Handler = Callable[[Event], Awaitable[None]]
 
@@ -38,6 +47,7 @@ class Bus:
         self._url = settings.broker_url.get_secret_value()
         self._subscriptions: list[_Subscription] = []
         self._exchange: AbstractExchange | None = None
+        self._working: set[asyncio.Task[None]] = set()
         #: Set once it has first connected.
         self.connected = asyncio.Event()
 
@@ -47,8 +57,13 @@ class Bus:
 
     def work(self, event_type: str, handler: Handler, at_once: int) -> None:
         """Take a share of the events of one type, each of which goes to one worker."""
-        share = (f"fedgrove.{event_type}", at_once)
-        self._subscriptions.append(_Subscription(event_type, handler, share))
+        share, room = (f"fedgrove.{event_type}", at_once), asyncio.Semaphore(at_once)
+
+        async def in_turn(event: Event) -> None:
+            async with room:  # The broker's own count starts again with each connection.
+                await handler(event)
+
+        self._subscriptions.append(_Subscription(event_type, in_turn, share))
 
     def check(self) -> AbstractExchange:
         if self._exchange is None:
@@ -68,53 +83,81 @@ class Bus:
 
     async def run(self) -> None:
         """Stay connected. Each connection declares it all, as the broker may have been wiped."""
-        while True:
-            try:
-                connection = await aio_pika.connect(self._url, timeout=_TIMEOUT_S, heartbeat=10)
-                try:
-                    await self._serve(connection)
-                finally:
-                    self._exchange = None
-                    with contextlib.suppress(*_OUTAGES):
-                        await asyncio.wait_for(connection.close(), 1)
-            except _OUTAGES as error:
-                logger.warning("The message broker is unreachable: %s", type(error).__name__)
-            await asyncio.sleep(0.5)
+        reported = False
+        try:
+            while True:
+                # In a task of its own, because a closing connection cancels whatever awaits it.
+                (end,) = await asyncio.gather(self._connect(), return_exceptions=True)
+                reported = reported and self._exchange is None
+                self._exchange = None
+                if not reported:
+                    cause = type(end).__name__ if end else "it closed a channel"
+                    logger.warning("The message broker is unreachable: %s", cause)
+                reported = True
+                await asyncio.sleep(0.5)
+        finally:
+            for task in self._working:
+                task.cancel()
+
+    async def _connect(self) -> None:
+        connection = await aio_pika.connect(self._url, timeout=_TIMEOUT_S, heartbeat=10)
+        try:
+            await self._serve(connection)
+        finally:
+            with contextlib.suppress(*_OUTAGES):
+                await asyncio.wait_for(connection.close(), 1)
 
     async def _serve(self, connection: AbstractConnection) -> None:
-        lost = asyncio.Event()
+        lost, queues = asyncio.Event(), []
         async with asyncio.timeout(_TIMEOUT_S):
             for subscription in (*self._subscriptions, None):
                 channel = await connection.channel()
                 channel.close_callbacks.add(lambda *_: lost.set())
+                # Deleting a queue ends its consumers, and leaves their channels open.
+                underlay = await channel.get_underlay_channel()
+                underlay.on_consumer_cancel_callbacks.add(lambda *_: lost.set())
                 exchange = await channel.declare_exchange(_EXCHANGE, "topic", durable=True)
                 if subscription:
-                    await _consume(exchange, subscription)
+                    queues.append((await self._consume(channel, subscription), subscription))
         self._exchange = exchange
         self.connected.set()
-        await lost.wait()
+        while not lost.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(lost.wait(), _REBIND_S)
+            # Deleting the exchange drops its bindings, and no consumer is told.
+            for queue, subscription in queues:
+                await queue.bind(_EXCHANGE, subscription.pattern)
+
+    async def _consume(
+        self, channel: AbstractChannel, subscription: _Subscription
+    ) -> AbstractQueue:
+        if share := subscription.share:
+            await channel.set_qos(prefetch_count=share[1])
+            # The sweeper announces waiting lanes again and again, so old announcements can go.
+            queue = await channel.declare_queue(
+                share[0], durable=True, arguments={"x-message-ttl": 60_000}
+            )
+        else:
+            queue = await channel.declare_queue(exclusive=True)
+        await queue.bind(_EXCHANGE, subscription.pattern)
+        deliver = self._take if share else _handle
+        await queue.consume(partial(deliver, subscription.handler), no_ack=not share)
+        return queue
+
+    async def _take(self, handler: Handler, message: AbstractIncomingMessage) -> None:
+        # The work outlives its channel, which the broker closes on a message held for long.
+        task = asyncio.create_task(_handle(handler, message))
+        self._working.add(task)
+        task.add_done_callback(self._working.discard)
+        await asyncio.shield(task)
+        with contextlib.suppress(*_OUTAGES):
+            await message.ack()
 
 
-async def _consume(exchange: AbstractExchange, subscription: _Subscription) -> None:
-    channel, share = exchange.channel, subscription.share  # type: ignore[attr-defined]
-    if share:
-        await channel.set_qos(prefetch_count=share[1])
-        # The sweeper announces waiting lanes again and again, so old announcements can go.
-        arguments = {"x-message-ttl": 60_000}
-        queue = await channel.declare_queue(share[0], durable=True, arguments=arguments)
-    else:
-        queue = await channel.declare_queue(exclusive=True)
-    await queue.bind(exchange, subscription.pattern)
-
-    async def deliver(message: AbstractIncomingMessage) -> None:
-        try:
-            event = Event.model_validate_json(message.body)
-            parent = message.headers.get("traceparent")
-            await subscription.handler(event.model_copy(update={"traceparent": parent}))
-        except Exception:
-            logger.exception("Handling an event of type %s failed", message.routing_key)
-        if share:
-            with contextlib.suppress(*_OUTAGES):
-                await message.ack()
-
-    await queue.consume(deliver, no_ack=not share)
+async def _handle(handler: Handler, message: AbstractIncomingMessage) -> None:
+    try:
+        event = Event.model_validate_json(message.body)
+        parent = message.headers.get("traceparent")
+        await handler(event.model_copy(update={"traceparent": parent}))
+    except Exception:
+        logger.exception("Handling an event of type %s failed", message.routing_key)
