@@ -35,13 +35,16 @@ class Job:
     model_layout: Layout | None
 
 
-async def claim(pool: Pool, lane_id: UUID, lease_s: float) -> Lease | None:
-    """Take the lane if it is pending, unowned and next: a branch's rounds finish in order."""
+async def claim(pool: Pool, lane_id: UUID, lease_s: float, attempts: range) -> Lease | None:
+    """Take the lane if it is pending, unowned and next: a branch's rounds finish in order.
+
+    `attempts` is how many it may have had already.
+    """
     row = await pool.fetchrow(
         """
         UPDATE lanes SET lease_id = $2, attempts = attempts + 1,
             lease_until = clock_timestamp() + $3 * interval '1 s'
-        WHERE id = $1 AND status = 'pending'
+        WHERE id = $1 AND status = 'pending' AND attempts >= $4 AND attempts < $5
         AND (lease_id IS NULL OR lease_until <= clock_timestamp())
         AND NOT EXISTS (
             SELECT FROM lanes earlier WHERE earlier.branch_id = lanes.branch_id
@@ -49,9 +52,14 @@ async def claim(pool: Pool, lane_id: UUID, lease_s: float) -> Lease | None:
         )
         RETURNING branch_id, id, lease_id, attempts
         """,
-        *(lane_id, uuid4(), lease_s),
+        *(lane_id, uuid4(), lease_s, attempts.start, attempts.stop),
     )
     return Lease(*row) if row else None
+
+
+async def attempts_made(pool: Pool, lane_id: UUID) -> int:
+    query = "SELECT attempts FROM lanes WHERE id = $1 AND status = 'pending'"
+    return await pool.fetchval(query, lane_id) or 0
 
 
 async def renew(pool: Pool, lease: Lease, lease_s: float) -> bool:

@@ -15,31 +15,45 @@ from fedgrove_schema.events import Event, LaneReady
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 5
+#: Lanes by the attempts that they have had. A process holds one suspect at a time, so that a lane
+#: that kills its worker cannot use up the attempts of those that were in hand beside it.
+_TRUSTED, _SUSPECT = range(2), range(2, 2**31 - 1)
 
 
 class Worker:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._leases: set[Lease] = set()
+        self._suspect = asyncio.Lock()
 
     async def handle(self, event: Event) -> None:
         """Safe to call any number of times for one event."""
         assert isinstance(event.body, LaneReady)
         pool, lease_s = self._backend.pool, self._backend.settings.lease_s
-        lease = await jobs.claim(pool, event.body.aggregation_id, lease_s)
-        if lease is None:
-            return
+        lane_id = event.body.aggregation_id
+        try:
+            if lease := await jobs.claim(pool, lane_id, lease_s, _TRUSTED):
+                await self._hold(lease, event.traceparent)
+            elif await jobs.attempts_made(pool, lane_id) in _SUSPECT:
+                async with self._suspect:
+                    if lease := await jobs.claim(pool, lane_id, lease_s, _SUSPECT):
+                        await self._hold(lease, event.traceparent)
+        except OUTAGES as outage:  # The sweeper announces the lane again.
+            logger.warning("Aggregation %s must wait for a server: %r", lane_id, outage)
+
+    async def _hold(self, lease: Lease, traceparent: str | None) -> None:
+        pool, lease_s = self._backend.pool, self._backend.settings.lease_s
         self._leases.add(lease)
-        work = asyncio.create_task(self._work(lease, event.traceparent))
+        work = asyncio.create_task(self._work(lease, traceparent))
         try:
             while not (await asyncio.wait([work], timeout=lease_s / 4))[0]:
                 with contextlib.suppress(*OUTAGES):
                     if not await jobs.renew(pool, lease, lease_s):
                         return
             work.result()
-        except OUTAGES as outage:
-            logger.warning("Aggregation %s must wait for a server: %r", lease.lane_id, outage)
-            await jobs.give_back(pool, lease)
+        except OUTAGES:
+            await self._give_back_once_able(lease)
+            raise
         except asyncio.CancelledError:
             await self._give_back(lease)
             raise
@@ -54,6 +68,13 @@ class Worker:
         finally:
             for lease in list(self._leases):
                 await self._give_back(lease)
+
+    async def _give_back_once_able(self, lease: Lease) -> None:
+        """Keep trying, or an outage of the database would count against the lane."""
+        while True:
+            with contextlib.suppress(*OUTAGES):
+                return await jobs.give_back(self._backend.pool, lease)
+            await asyncio.sleep(0.5)
 
     async def _give_back(self, lease: Lease) -> None:
         with contextlib.suppress(*OUTAGES):
