@@ -38,10 +38,12 @@ class BranchState:
     run: RunState
     #: Counts its leaves' rotated and revoked tokens.
     token_changes: int
+    lanes_closed: int
 
 
 _STATE = """
-    SELECT service, run_status, run_number, run_state, token_changes FROM branches WHERE id = $1
+    SELECT service, run_status, run_number, run_state, token_changes, lanes_closed
+    FROM branches WHERE id = $1
 """
 
 
@@ -58,7 +60,7 @@ async def _fetch(database: Queryable, query: str, branch_id: UUID) -> BranchStat
     if row is None:
         raise NotFound("There is no such branch; check its id.")
     service, run = SERVICE.validate_python(row[0]), RunState.model_validate(row[3] or {})
-    return BranchState(branch_id, service, row[1], row[2], run, row["token_changes"])
+    return BranchState(branch_id, service, row[1], row[2], run, row[4], row[5])
 
 
 async def set_run(transaction: Transaction, branch_id: UUID, run: RunChanged) -> None:

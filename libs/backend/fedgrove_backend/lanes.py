@@ -22,6 +22,8 @@ class OpenLane:
     id: UUID | None = None
     leaves: set[UUID] = field(default_factory=set)
     age_s: float = 0
+    #: How many lanes this transaction has closed.
+    closed: int = 0
 
     @classmethod
     async def settled(cls, transaction: Transaction, branch: BranchState) -> Self:
@@ -82,7 +84,7 @@ class OpenLane:
         return self.id
 
     async def close_if_due(self) -> None:
-        if self.branch.run_status != "start" or not self._due():
+        if not self.is_due():
             return
         await self.transaction.sql.execute(
             """
@@ -98,9 +100,12 @@ class OpenLane:
             *(self.branch.id, self.id),
         )
         self.id, self.leaves, self.age_s = None, set(), 0
+        self.closed += 1
         await announce_next(self.transaction, self.branch.id)
 
-    def _due(self) -> bool:
+    def is_due(self) -> bool:
+        if self.branch.run_status != "start":
+            return False
         service, count = self.branch.service, len(self.leaves)
         if isinstance(service, Learning) and service.round_deadline_s and service.min_files:
             late = self.age_s >= service.round_deadline_s and count >= service.min_files

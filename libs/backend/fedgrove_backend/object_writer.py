@@ -5,16 +5,16 @@ import contextlib
 from collections.abc import Iterator
 from types import TracebackType
 from typing import Self
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from isal.isal_zlib import crc32
 
 from fedgrove_backend.spool import Spool, Spools
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
+from fedgrove_backend.storage_link import Body
 from fedgrove_schema.problems import Unavailable
 
 PART_BYTES = 16 * 1024**2  # S3 takes up to 10,000 parts, so an object can reach 160 GiB.
-_PIECE_BYTES = 512 * 1024
 _GATHER_BYTES = 128 * 1024
 
 
@@ -37,13 +37,12 @@ class _Part:
             self._tail = bytearray()
         self.size += len(data)
 
-    def drain(self) -> Iterator[bytes]:
+    def put(self, store: ObjectStore, object_id: UUID, **query: str) -> str:
+        body = Body(self._tail, self._spool, self.size - len(self._tail))
+        etag = store.put(object_id, body, **query)
         if self._spool:
-            spooled = self.size - len(self._tail)
-            for offset in range(0, spooled, _PIECE_BYTES):
-                yield self._spool.read(min(_PIECE_BYTES, spooled - offset), offset)
             self._spools.give_back(self._spool)
-        yield bytes(self._tail)
+        return etag
 
 
 class ObjectWriter:
@@ -101,11 +100,11 @@ class ObjectWriter:
         with _lost_parts():
             self._upload_id = self._upload_id or self._store.begin_parts(self._id)
             where = {"uploadId": self._upload_id, "partNumber": str(len(self._etags) + 1)}
-            self._etags.append(self._store.put(self._id, part.drain(), part.size, **where))
+            self._etags.append(part.put(self._store, self._id, **where))
 
     def _send_last(self, part: _Part) -> None:
         if self._upload_id is None:
-            self._store.put(self._id, part.drain(), part.size)
+            part.put(self._store, self._id)
             return
         self._send_part(part)
         with _lost_parts():

@@ -19,24 +19,34 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Transaction:
     sql: Connection
-    events: list[Event] = field(default_factory=list)
+    _emitted: dict[UUID, list[EventBody]] = field(default_factory=dict)
 
     async def emit(self, branch_id: UUID, body: EventBody) -> None:
-        parent = telemetry.traceparent()
-        position = await self.sql.fetchval(
-            """
-            WITH branch AS (
-                UPDATE branches SET last_position = last_position + 1 WHERE id = $1
-                RETURNING last_position
+        """Add an event. A branch's are written together, just before the commit."""
+        self._emitted.setdefault(branch_id, []).append(body)
+
+    async def write_events(self) -> list[Event]:
+        events, parent = [], telemetry.traceparent()
+        for branch_id, bodies in self._emitted.items():
+            before = await self.sql.fetchval(
+                """
+                WITH branch AS (
+                    UPDATE branches SET last_position = last_position + $2 WHERE id = $1
+                    RETURNING last_position - $2 AS before
+                )
+                INSERT INTO events (branch_id, position, type, body, traceparent)
+                SELECT $1, before + number, body ->> 'type', body, $4
+                FROM branch, unnest($3::text[]::json[]) WITH ORDINALITY AS emitted (body, number)
+                RETURNING (SELECT before FROM branch)
+                """,
+                *(branch_id, len(bodies), [body.model_dump_json() for body in bodies], parent),
             )
-            INSERT INTO events (branch_id, position, type, body, traceparent)
-            SELECT $1, last_position, $2, $3, $4 FROM branch RETURNING position
-            """,
-            *(branch_id, body.type, body, parent),
-        )
-        self.events.append(
-            Event(branch_id=branch_id, position=position, body=body, traceparent=parent)
-        )
+            if before is not None:  # Otherwise this transaction has deleted the branch.
+                events += [
+                    Event(branch_id=branch_id, position=position, body=body, traceparent=parent)
+                    for position, body in enumerate(bodies, before + 1)
+                ]
+        return events
 
 
 class Outbox:
@@ -50,7 +60,8 @@ class Outbox:
         async with self._pool.acquire(timeout=20) as sql, sql.transaction():
             transaction = Transaction(sql)
             yield transaction
-        for event in transaction.events:
+            events = await transaction.write_events()
+        for event in reversed(events):  # The last is the one that others wait for.
             # The caller need not wait for the broker: the row is safe, and `relay` will see it.
             task = asyncio.create_task(self._publish(event))
             self._publishing.add(task)

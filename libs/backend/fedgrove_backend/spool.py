@@ -1,6 +1,7 @@
 """Unnamed temporary files, which keep bytes in transit out of a process's memory."""
 
 import os
+import socket
 import tempfile
 import weakref
 from collections import deque
@@ -13,9 +14,9 @@ class Spool:
     """A file that is gone once nothing refers to it. Threads may use different parts at once."""
 
     def __init__(self) -> None:
-        with tempfile.TemporaryFile(buffering=0) as file:
-            self._fd = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self._fd)
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._fd = self._file.fileno()
+        weakref.finalize(self, self._file.close)
         self.extent = 0
 
     def write(self, data: bytes | bytearray | memoryview, offset: int) -> None:
@@ -31,6 +32,11 @@ class Spool:
     def read_into(self, buffer: memoryview, offset: int) -> None:
         if os.preadv(self._fd, [buffer], offset) != len(buffer):
             raise EOFError("read past the end of a spool")
+
+    def send(self, connection: socket.socket, count: int) -> None:
+        """Send the first bytes. They must not change until the other end has read them."""
+        self._file.seek(0)
+        connection.sendfile(self._file, 0, count)
 
 
 class Spools:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TypeVar
@@ -11,11 +11,14 @@ from uuid import UUID
 from xml.etree import ElementTree
 
 import urllib3
+from isal.isal_zlib import crc32
 from minio import Minio
+from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.spool import Spools
+from fedgrove_backend.spool import Spool, Spools
+from fedgrove_backend.storage_link import Body, Link, Reply, outage
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import Unavailable
 
@@ -23,6 +26,7 @@ T = TypeVar("T")
 
 #: Bounds the store's memory too, which grows with every request in flight.
 _THREADS = 6
+_PIECE_BYTES = 256 * 1024
 _SIGNATURE_LIFE = timedelta(minutes=15)
 
 
@@ -40,8 +44,9 @@ class ObjectStore:
     def __init__(self, settings: Settings) -> None:
         url = urlsplit(settings.storage_url)
         self._bucket = settings.storage_bucket
+        self._link = Link()
         self._http = urllib3.PoolManager(
-            maxsize=2 * _THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
+            maxsize=_THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
         )
         self._s3 = Minio(
             url.netloc,
@@ -61,6 +66,7 @@ class ObjectStore:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._http.clear()
+        self._link.close()
 
     def ensure_bucket(self) -> None:
         with _outages():
@@ -76,14 +82,15 @@ class ObjectStore:
             if not self._s3.bucket_exists(self._bucket):
                 raise Unavailable("The bucket does not exist; run `fedgrove migrate`.")
 
-    def put(self, object_id: UUID, body: Iterable[bytes], size: int, **query: str) -> str:
+    def put(self, object_id: UUID, body: Body, **query: str) -> str:
         """Store an object, or one part of it, and return its ETag."""
-        headers = {"Content-Length": str(size)}
-        return self._request("PUT", object_id, query, headers, body).headers["ETag"]
+        with self._request("PUT", object_id, query, body=body) as reply:
+            reply.read()
+            return reply.headers["ETag"]
 
     def begin_parts(self, object_id: UUID) -> str:
-        reply = self._request("POST", object_id, {"uploads": ""})
-        return ElementTree.fromstring(reply.data).findtext("{*}UploadId", "")
+        with self._request("POST", object_id, {"uploads": ""}) as reply:
+            return ElementTree.fromstring(reply.read()).findtext("{*}UploadId", "")
 
     def join_parts(self, object_id: UUID, upload_id: str, etags: list[str]) -> None:
         listing = ElementTree.Element("CompleteMultipartUpload")
@@ -91,31 +98,40 @@ class ObjectStore:
             part = ElementTree.SubElement(listing, "Part")
             ElementTree.SubElement(part, "PartNumber").text = str(number)
             ElementTree.SubElement(part, "ETag").text = etag
-        body = ElementTree.tostring(listing)
-        reply = self._request("POST", object_id, {"uploadId": upload_id}, body=body)
-        if b"<Error>" in reply.data:  # S3 may fail this call after it has sent a 200.
-            raise _refused(reply)
+        body = Body(ElementTree.tostring(listing))
+        with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as reply:
+            if b"<Error>" in reply.read():  # S3 may fail this call after it has sent a 200.
+                raise _refused(reply.status)
 
     def abandon_parts(self, object_id: UUID, upload_id: str) -> None:
         with contextlib.suppress(LostObject):
-            self._request("DELETE", object_id, {"uploadId": upload_id})
+            self._request("DELETE", object_id, {"uploadId": upload_id}).close()
 
-    def read(self, stored: StoredObject, start: int, stop: int, piece: int) -> Iterator[bytes]:
-        """Yield the bytes `start:stop` of an object."""
-        headers = {"Range": f"bytes={start}-{stop - 1}"}
-        response = self._request("GET", stored.id, {}, headers, stream=True)
-        try:
-            if response.headers.get("Content-Range") != f"bytes {start}-{stop - 1}/{stored.size}":
-                raise LostObject(f"object {stored.id} is not of the size that was stored")
-            with _outages():
-                yield from response.stream(piece, decode_content=False)
-        finally:
-            response.close()  # Leaves the connection open if the body was read to its end.
-            response.release_conn()
+    def open(self, stored: StoredObject, start: int, stop: int) -> Reply:
+        """Begin to read the bytes `start:stop` of an object."""
+        reply = self._request("GET", stored.id, {}, {"Range": f"bytes={start}-{stop - 1}"})
+        if reply.headers.get("Content-Range") != f"bytes {start}-{stop - 1}/{stored.size}":
+            reply.close()
+            raise LostObject(f"object {stored.id} is not of the size that was stored")
+        return reply
 
-    def delete(self, object_id: UUID) -> None:
-        with contextlib.suppress(LostObject):
-            self._request("DELETE", object_id, {})
+    def copy(
+        self, stored: StoredObject, span: range, spool: Spool, offset: int, crc: int = 0
+    ) -> int:
+        """Put some of an object's bytes in a spool, and return `crc` continued over them."""
+        piece = memoryview(bytearray(min(len(span), _PIECE_BYTES)))
+        with self.open(stored, span.start, span.stop) as reply:
+            for done in range(0, len(span), len(piece)):
+                reply.read_into(filled := piece[: len(span) - done])
+                spool.write(filled, offset + done)
+                crc = crc32(filled, crc)
+        return crc
+
+    def delete(self, *object_ids: UUID) -> None:
+        doomed = (DeleteObject(str(object_id)) for object_id in object_ids)
+        with _outages():
+            for failure in self._s3.remove_objects(self._bucket, doomed):
+                raise outage(failure.code)
 
     def object_ids(self) -> Iterator[UUID]:
         """Yield every object that Fedgrove could have written."""
@@ -130,28 +146,25 @@ class ObjectStore:
         object_id: UUID,
         query: Mapping[str, str],
         headers: Mapping[str, str] | None = None,
-        body: bytes | Iterable[bytes] | None = None,
-        stream: bool = False,
-    ) -> urllib3.BaseHTTPResponse:
+        body: Body | None = None,
+    ) -> Reply:
         # A presigned request leaves its body unsigned, which saves hashing it.
         url = self._s3.get_presigned_url(
             method, self._bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
         )
-        with _outages():
-            response = self._http.urlopen(
-                method, url, redirect=False, headers=headers, body=body, preload_content=not stream
-            )
-            if response.status < 300:
-                return response
-            if response.status in (404, 416) and b"NoSuchBucket" not in response.data:
+        reply = self._link.send(method, urlsplit(url), headers or {}, body or Body())
+        if reply.status < 300:
+            return reply
+        with reply:
+            if reply.status in (404, 416) and b"NoSuchBucket" not in reply.read():
                 raise LostObject(f"object {object_id} is missing or cut short")
-            raise _refused(response)
+        raise _refused(reply.status)
 
 
-def _refused(response: urllib3.BaseHTTPResponse) -> Unavailable:
-    if response.status == 507:
+def _refused(status: int) -> Unavailable:
+    if status == 507:
         return Unavailable("The object store is full; ask the operator to make room.", "disk_full")
-    return Unavailable(f"The object store answered {response.status}; try again shortly.")
+    return Unavailable(f"The object store answered {status}; try again shortly.")
 
 
 @contextlib.contextmanager
@@ -160,5 +173,5 @@ def _outages() -> Iterator[None]:
         yield
     except (urllib3.exceptions.HTTPError, MinioException) as error:
         # The cause is named by its type alone, because its text quotes a signed URL.
-        cause = error.code if isinstance(error, S3Error) else type(error).__name__
-        raise Unavailable(f"The object store failed ({cause}); try again shortly.") from None
+        code = error.code if isinstance(error, S3Error) else None
+        raise outage(code or type(error).__name__) from None

@@ -111,12 +111,11 @@ class Client:
         if unknown := [name for name in buffers if name not in arrays]:
             raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
         archive = Archive(arrays, weighting)
-        uploaded = self._rounds.upload(archive.pieces, archive.size, buffers, deadline)
-        result = self._rounds.collect(uploaded.file_id, archives.read_arrays, deadline)
+        result = self._rounds.exchange(archive, buffers, archives.read_arrays, deadline)
         assert self.last_result
         self.queue.skip(str(self.last_result.aggregation_id))
         if self.last_result.stale:
-            warn_stale(uploaded.file_id)
+            warn_stale()
         if result.keys() != arrays.keys():  # Only a stale upload's layout can have gone unchecked.
             raise InvalidInput("The round's result has other fields than this leaf's model.")
         ordered = {name: result[name] for name in arrays}
@@ -250,11 +249,11 @@ class Client:
                 file.seek(0)
                 return iter(partial(file.read, archives.PIECE_BYTES), b"")
 
-            uploaded = self._rounds.upload(pieces, size, (), Deadline())
+            uploaded = self._rounds.upload(pieces, size)
         self.queue.expect(str(uploaded.file_id))
         if uploaded.stale:
             self.queue.skip_to_newest()  # Or the leaf would stay behind for good.
-            warn_stale(uploaded.file_id)
+            warn_stale()
         return str(uploaded.file_id)
 
     def file_download(self, aggregation_id: str) -> str:

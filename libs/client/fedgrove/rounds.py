@@ -2,19 +2,33 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from typing import TypeVar
 from uuid import UUID
 
 from fedgrove import transfers
+from fedgrove.archives import Archive
 from fedgrove.config import RunConfig
 from fedgrove.errors import InvalidInput, RunBlocked, StaleUpdateWarning
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
 from fedgrove.transport import Call, Deadline, Response, Transport
-from fedgrove_schema.leaf_api import Notices, Outcome, Progress, ResultInfo, SdkMetadata, Uploaded
+from fedgrove_schema.leaf_api import (
+    RESULT_HEADER,
+    Notices,
+    Outcome,
+    Progress,
+    ResultInfo,
+    SdkMetadata,
+    Uploaded,
+)
 
 T = TypeVar("T")
 Keep = Callable[[Iterable[bytes]], T]
+
+_CHEAP_TO_RESEND_BYTES = 2 * 1024**2
 
 
 class Rounds:
@@ -32,27 +46,30 @@ class Rounds:
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
 
-    def upload(
-        self, pieces: transfers.Pieces, size: int, buffers: Collection[str], deadline: Deadline
-    ) -> Uploaded:
-        no_result = 0 if self._from_scratch else None  # Lanes are numbered from 1.
-        sdk = SdkMetadata(
-            trained_on=self.last_result.lane_number if self.last_result else no_result,
-            joined_after=self.at_start.lanes_closed,
-            buffers=list(buffers),
-        )
-        call = transfers.upload_call(self._leaf_name, pieces, size, sdk)
-        while True:
-            try:
-                return self._transport.data(call, Uploaded, deadline)
-            except RunBlocked:
-                if not self._run_config.wait_for_run:
-                    raise
-            self._await_start(deadline)
+    def upload(self, pieces: transfers.Pieces, size: int) -> Uploaded:
+        call = self._upload_call(pieces, size, ())
+        return self._when_started(partial(self._transport.data, call, Uploaded), Deadline())
 
-    def collect(self, file_id: UUID, keep: Keep[T], deadline: Deadline) -> T:
-        """Wait for the result of the lane that holds an upload."""
+    def exchange(
+        self, archive: Archive, buffers: Collection[str], keep: Keep[T], deadline: Deadline
+    ) -> T:
+        """Upload, and return what `keep` makes of the result of the lane that holds the upload."""
 
+        def read(response: Response) -> Uploaded | tuple[ResultInfo, T]:
+            if RESULT_HEADER in response.headers:
+                return transfers.receive(response, keep)
+            return self._transport.parse(response, Uploaded)
+
+        call = self._upload_call(archive.pieces, archive.size, buffers)
+        if archive.size <= _CHEAP_TO_RESEND_BYTES:  # One request can then do it all.
+            call = replace(call, query={"wait": deadline.hold_s(5)})
+        answer = self._when_started(partial(self._transport.send, call, read, deadline), deadline)
+        if isinstance(answer, Uploaded):
+            return self._collect(answer.file_id, keep, deadline)
+        self.last_result, kept = answer
+        return kept
+
+    def _collect(self, file_id: UUID, keep: Keep[T], deadline: Deadline) -> T:
         def read(response: Response) -> Outcome | tuple[ResultInfo, T]:
             if response.status == 202:
                 return self._transport.parse(response, Outcome)
@@ -90,17 +107,32 @@ class Rounds:
             self._transport.data(call, Notices, deadline)
         return progress
 
-    def _await_start(self, deadline: Deadline) -> None:
-        awaited = "an operator to start the run"
-        self.await_progress(lambda progress: progress.run_status == "start", awaited, deadline)
+    def _upload_call(self, pieces: transfers.Pieces, size: int, buffers: Collection[str]) -> Call:
+        no_result = 0 if self._from_scratch else None  # Lanes are numbered from 1.
+        sdk = SdkMetadata(
+            trained_on=self.last_result.lane_number if self.last_result else no_result,
+            joined_after=self.at_start.lanes_closed,
+            buffers=list(buffers),
+        )
+        return transfers.upload_call(self._leaf_name, pieces, size, sdk)
+
+    def _when_started(self, send: Callable[[], T], deadline: Deadline) -> T:
+        while True:
+            try:
+                return send()
+            except RunBlocked:
+                if not self._run_config.wait_for_run:
+                    raise
+            awaited = "an operator to start the run"
+            self.await_progress(lambda progress: progress.run_status == "start", awaited, deadline)
 
 
-def warn_stale(file_id: UUID) -> None:
-    # Python shows a warning's text only once, so each names its upload.
+def warn_stale() -> None:
+    # Python shows a warning's text only once, so each gives its time.
     warnings.warn(
-        f"The update {file_id} was left out, because a round closed while it was being trained; "
-        "carry on from the current model. If it keeps happening, the round's deadline is too "
-        "short or its quorum too low.",
+        f"The update sent at {datetime.now():%H:%M:%S.%f} was left out, because a round closed "
+        "while it was being trained; carry on from the current model. If it keeps happening, the "
+        "round's deadline is too short or its quorum too low.",
         StaleUpdateWarning,
         stacklevel=3,
     )

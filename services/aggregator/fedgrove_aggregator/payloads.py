@@ -9,11 +9,12 @@ from isal.isal_zlib import crc32, crc32_combine
 from fedgrove_aggregation.plan import Segment
 from fedgrove_backend.spool import Spool
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
+from fedgrove_backend.storage_link import Reply
 from fedgrove_schema.layout import Array, DType, Layout
 
-_PIECE_BYTES = 256 * 1024
 #: Skipping this much of a response costs about as much as another request.
 _WORTH_SKIPPING_BYTES = 1024**2
+_SKIPPED = memoryview(bytearray(_WORTH_SKIPPING_BYTES))  # Written by all, and read by none.
 READ_AHEAD_BYTES = 1024**2
 
 
@@ -47,10 +48,16 @@ def extents(layout: Layout, window: Sequence[Segment]) -> list[Extent]:
 class Payload:
     """Its methods block, and one thread uses it at a time."""
 
-    def __init__(self, store: ObjectStore, stored: StoredObject, layout: Layout) -> None:
+    def __init__(
+        self, store: ObjectStore, stored: StoredObject, layout: Layout, streamed: bool = False
+    ) -> None:
+        """One request serves all windows of a payload that is `streamed`, front to back."""
         self.layout = layout
-        self._store, self._stored = store, stored
+        self._store, self._stored, self._streamed = store, stored, streamed
         self._crc = 0
+        self._reply: Reply | None = None
+        #: What the reply has yet to give.
+        self._coming = range(0)
 
     def read(self, wanted: Sequence[Extent], rows: Sequence[Array]) -> None:
         """Fill this payload's row of each segment."""
@@ -74,17 +81,19 @@ class Payload:
 
     def _fill(self, targets: list[tuple[int, memoryview]]) -> None:
         for nearby in _neighbourhoods(targets):
-            at, stop = nearby[0][0], nearby[-1][0] + len(nearby[-1][1])
-            nearby.reverse()
-            for received in self._store.read(self._stored, at, stop, _PIECE_BYTES):
-                piece, end = memoryview(received), at + len(received)
-                while nearby and nearby[-1][0] < end:
-                    offset, target = nearby.pop()
-                    count = min(len(target), end - offset)
-                    target[:count] = piece[offset - at : offset - at + count]
-                    if count < len(target):
-                        nearby.append((end, target[count:]))
-                at = end
+            start, stop = nearby[0][0], nearby[-1][0] + len(nearby[-1][1])
+            if self._reply is None or start != self._coming.start or stop > self._coming.stop:
+                self._coming = range(start, self._stored.size if self._streamed else stop)
+                self._reply = self._store.open(self._stored, start, self._coming.stop)
+            at = start
+            for offset, target in nearby:
+                if offset > at:
+                    self._reply.read_into(_SKIPPED[: offset - at])
+                self._reply.read_into(target)
+                at = offset + len(target)
+            self._coming = range(stop, self._coming.stop)
+            if not self._coming:
+                self._reply.close()
 
 
 class ReadAheadPayload(Payload):
@@ -110,11 +119,9 @@ class ReadAheadPayload(Payload):
                 offset, target = offset + count, target[count:]
 
     def _fetch(self, start: int) -> None:
-        stop, at = min(start + READ_AHEAD_BYTES, self._stored.size), self._base
-        for piece in self._store.read(self._stored, start, stop, _PIECE_BYTES):
-            self._spool.write(piece, at)
-            at += len(piece)
-        self._held = range(start, stop)
+        span = range(start, min(start + READ_AHEAD_BYTES, self._stored.size))
+        self._store.copy(self._stored, span, self._spool, self._base)
+        self._held = span
 
 
 def _neighbourhoods(

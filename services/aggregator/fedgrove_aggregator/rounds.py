@@ -21,9 +21,12 @@ from fedgrove_backend.object_writer import ObjectWriter
 from fedgrove_backend.storage import ObjectStore, StoredObject
 from fedgrove_backend.telemetry import tracer
 from fedgrove_schema.archive.writer import ArchiveWriter
-from fedgrove_schema.layout import Layout
+from fedgrove_schema.layout import Layout, name_order
 from fedgrove_schema.refusals import Refusal
 from fedgrove_schema.services import Learning
+
+#: Each request that stays open costs the store a few megabytes.
+_MOST_STREAMS = 16
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,9 @@ def _payloads(
 ) -> list[Payload]:
     share = WINDOW_BYTES // (len(sources) + 1)
     if share >= min(READ_AHEAD_BYTES, sources[0][0].size):
-        return [Payload(store, *source) for source in sources]
+        in_order = {layout: _is_in_order(layout) for layout in {each for _, each in sources}}
+        few = len(sources) <= _MOST_STREAMS
+        return [Payload(store, *source, few and in_order[source[1]]) for source in sources]
     spool = store.spools.borrow()
     # Not after an error or a cancellation, when a thread may still be writing to it.
     stack.push(lambda failure, *_: None if failure else store.spools.give_back(spool))
@@ -144,4 +149,9 @@ def _state(store: ObjectStore, job: Job) -> list[Payload]:
     if run.model is None or layout is None:
         return []
     slots = slot_layout(layout)
-    return [Payload(store, run.model, layout), *(Payload(store, slot, slots) for slot in run.slots)]
+    kept = [(run.model, layout), *((slot, slots) for slot in run.slots)]
+    return [Payload(store, *source, streamed=True) for source in kept]
+
+
+def _is_in_order(layout: Layout) -> bool:
+    return list(layout.by_name) == sorted(layout.by_name, key=name_order)

@@ -19,13 +19,14 @@ from fedgrove_schema.layout import Array, DType
 
 T = TypeVar("T")
 
-WINDOW_BYTES = 32 * 1024**2
+WINDOW_BYTES = 16 * 1024**2
 #: A block's values and float64 temporaries should stay in the processor's cache.
 _BLOCK_COLUMNS, _BLOCK_BYTES = 32768, 1024**2
 _ALIGNMENT = 64
 _READERS = 3
 _CORES = min(os.cpu_count() or 1, 8)
 _THREADS = ThreadPoolExecutor(_CORES, thread_name_prefix="combine")
+_IDLE_MEMORY: list["_Memory"] = []
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ async def combine(
 ) -> AsyncIterator[list[Block]]:
     """Yield each window's blocks, filled. They are overwritten by the next window."""
     rows, slots = len(inputs.uploads), combiner.step.slot_count if combiner.step else 0
-    memory = _Memory()
+    memory = _IDLE_MEMORY.pop() if _IDLE_MEMORY else _Memory()
     for window in plan.windows(rows + bool(inputs.state), slots, WINDOW_BYTES):
         memory.rewind()
         blocks = [memory.block(segment, rows, slots, bool(inputs.state)) for segment in window]
@@ -52,10 +53,13 @@ async def combine(
             for columns in _columns(block)
         ]
         on_threads = partial(asyncio.get_running_loop().run_in_executor, _THREADS)
-        for notes in await _share(on_threads, _CORES, sums):
+        # Waking a thread costs more than a small window's arithmetic.
+        answers = await _share(on_threads, _CORES, sums) if len(sums) > 1 else [sums[0]()]
+        for notes in answers:
             for note in notes:
                 note(faults)
         yield blocks
+    _IDLE_MEMORY.append(memory)  # Not after an error, when a thread may still be writing to it.
     for payload in (*inputs.uploads, *inputs.state):
         payload.verify()
 

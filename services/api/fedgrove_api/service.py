@@ -17,16 +17,17 @@ from fedgrove_api.operators import (
 )
 from fedgrove_api.results import downloads
 from fedgrove_api.results.cache import ResultCache
+from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.uploads import receiving
 from fedgrove_backend.backend import Backend, every
 from fedgrove_backend.host import Service
 
 
 def build(backend: Backend) -> Service:
-    cache = ResultCache(backend.store)
+    cache, outcomes = ResultCache(backend.store), Outcomes(backend)
     routers: list[APIRouter] = [
-        receiving.router(backend),
-        downloads.router(backend, cache),
+        receiving.router(backend, outcomes, cache),
+        downloads.router(backend, outcomes, cache),
         progress.router,
         metrics.router,
         trees.router,

@@ -12,20 +12,27 @@ _KEEP_EVENTS_S = 24 * 3600
 
 
 async def delete_uploads(backend: Backend) -> None:
-    """Delete expired, replaced and purged uploads, but none that a lane needs."""
+    """Delete each upload as soon as no lane needs it: a site's values are kept no longer."""
     while rows := await backend.pool.fetch(
         """
         SELECT u.id FROM uploads u JOIN lanes ON lanes.id = u.lane_id
-        WHERE stored AND u.expires_at <= now()
-        AND NOT (u.status = 'held' AND lanes.status IN ('open', 'pending'))
+        WHERE stored AND NOT (u.status = 'held' AND lanes.status IN ('open', 'pending'))
         LIMIT $1
         """,
         BATCH,
     ):
         await delete_objects(backend, (row[0] for row in rows))
-        # One row a transaction, so that this cannot deadlock with a stop, which locks many.
-        for (upload_id,) in rows:
-            await backend.pool.execute("UPDATE uploads SET stored = false WHERE id = $1", upload_id)
+        # It waits for no lock, so it cannot deadlock. A row that it skips gets the next turn.
+        await backend.pool.execute(
+            """
+            UPDATE uploads SET stored = false WHERE id IN (
+                SELECT id FROM uploads WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED
+            )
+            """,
+            [row[0] for row in rows],
+        )
+        if len(rows) < BATCH:
+            return
 
 
 async def delete_results(backend: Backend) -> None:
@@ -47,8 +54,7 @@ async def delete_results(backend: Backend) -> None:
 
 
 async def delete_objects(backend: Backend, object_ids: Iterable[UUID]) -> None:
-    for object_id in object_ids:
-        await backend.store.run(backend.store.delete, object_id)
+    await backend.store.run(backend.store.delete, *object_ids)
 
 
 async def trim_records(backend: Backend) -> None:

@@ -9,7 +9,7 @@ def build(backend: Backend) -> Service:
     turns = [
         (0.25, lanes.settle_due),
         (1, lanes.announce_abandoned),
-        (1, expiry.delete_uploads),
+        (0.5, expiry.delete_uploads),
         (1, expiry.delete_results),
         (1, orphans.delete_garbage),
         (60, expiry.trim_records),

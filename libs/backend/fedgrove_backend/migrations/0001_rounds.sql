@@ -129,7 +129,7 @@ CREATE TABLE uploads (
 CREATE UNIQUE INDEX one_upload_per_leaf_and_lane ON uploads (lane_id, leaf_id)
     WHERE status = 'held';
 CREATE INDEX ON uploads (leaf_id, arrival);
-CREATE INDEX ON uploads (expires_at) WHERE stored;
+CREATE INDEX ON uploads (branch_id) WHERE stored;
 
 -- The outbox, and the log from which listeners catch up.
 CREATE TABLE events (

@@ -8,7 +8,6 @@ from uuid import UUID
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
-from isal.isal_zlib import crc32
 
 from fedgrove_api.results.records import Result
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
@@ -43,13 +42,11 @@ class _Copy:
         return self._spool.read(min(_PIECE_BYTES, self._ready - offset), offset)
 
     def _fetch(self) -> None:
-        offset, crc = self._ready, self._crc
-        stop = min(offset + _STRIDE_BYTES, self.stored.size)
-        if offset == stop:
+        start = self._ready
+        stop = min(start + _STRIDE_BYTES, self.stored.size)
+        if start == stop:
             return
-        for piece in self._store.read(self.stored, offset, stop, _PIECE_BYTES):
-            self._spool.write(piece, offset)
-            offset, crc = offset + len(piece), crc32(piece, crc)
+        crc = self._store.copy(self.stored, range(start, stop), self._spool, start, self._crc)
         if stop == self.stored.size and crc != self.stored.crc:
             raise LostObject(f"object {self.stored.id} fails its checksum")
         self._crc, self._ready = crc, stop
@@ -75,7 +72,7 @@ class ResultCache:
                 "The stored result is missing or damaged; wait for the next.", "result_lost"
             ) from None
 
-    async def respond(self, branch_id: UUID, result: Result) -> Response:
+    async def respond(self, branch_id: UUID, result: Result, status: int = 200) -> Response:
         copy, first = await self.open(branch_id, result.stored)
         headers = {
             "content-length": str(result.stored.size),
@@ -84,7 +81,7 @@ class ResultCache:
             RESULT_HEADER: result.info.model_dump_json(),
         }
         if len(first) == result.stored.size:
-            return Response(first, headers=headers)
+            return Response(first, status, headers)
 
         async def pieces() -> AsyncIterator[bytes]:
             yield first
@@ -94,7 +91,7 @@ class ResultCache:
                 offset += len(piece)
                 yield piece
 
-        return StreamingResponse(pieces(), headers=headers)
+        return StreamingResponse(pieces(), status, headers)
 
     async def evict(self) -> None:
         cutoff = time.monotonic() - _KEEP_S

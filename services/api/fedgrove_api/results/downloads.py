@@ -17,9 +17,9 @@ from fedgrove_schema.leaf_api import DownloadLink, Outcome, Reply
 from fedgrove_schema.problems import Expired, NotFound
 
 
-def router(backend: Backend, cache: ResultCache) -> APIRouter:
+def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRouter:
     routes = APIRouter(prefix=PREFIX, tags=["leaf"])
-    outcomes, link_ttl_s = Outcomes(backend), backend.settings.link_ttl_s
+    link_ttl_s = backend.settings.link_ttl_s
     links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
 
     async def collect(leaf: Leaf, aggregation_id: UUID) -> Result:

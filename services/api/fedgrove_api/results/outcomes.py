@@ -8,7 +8,7 @@ from uuid import UUID
 
 from fedgrove_api.results.records import RESULT_COLUMNS, Result
 from fedgrove_backend import branches, receipts
-from fedgrove_backend.backend import Backend
+from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.batching import Batcher
 from fedgrove_backend.lanes import OpenLane
 from fedgrove_backend.leaf_auth import Leaf
@@ -34,6 +34,7 @@ class Outcomes:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._lookups = Batcher(self._look_up)
+        self._recording: set[asyncio.Task[None]] = set()
 
     async def await_fate(self, leaf: Leaf, file_id: UUID, wait_s: float, collecting: bool) -> Fate:
         """Return as soon as the upload's round has ended, and after `wait_s` in any case.
@@ -92,8 +93,15 @@ class Outcomes:
             for question, fate in zip(questions, fates, strict=True)
             if question.collecting and fate and fate.result
         ]
-        await receipts.record(pool, reached, self._backend.settings.link_ttl_s)
+        if reached:  # The leaves need not wait for this commit.
+            task = asyncio.create_task(self._record(reached))
+            self._recording.add(task)
+            task.add_done_callback(self._recording.discard)
         return fates
+
+    async def _record(self, reached: list[tuple[UUID, UUID]]) -> None:
+        with contextlib.suppress(*OUTAGES):
+            await receipts.record(self._backend.pool, reached, self._backend.settings.link_ttl_s)
 
 
 def _fate(row: Any, collecting: bool) -> Fate:

@@ -34,11 +34,10 @@ async def admit(
 ) -> list[Uploaded | Problem]:
     """Return each arrival's answer, which for a re-send is the first one's, or its rejection."""
     answers: list[Uploaded | Problem] = []
-    accepted: list[Arrival] = []
     async with outbox.transaction() as transaction:
         branch = await branches.lock(transaction, branch_id)
         sent = await earlier_sends(transaction.sql, (arrival.resend_key for arrival in arrivals))
-        lane = await OpenLane.settled(transaction, branch)
+        placer = _Placer(await OpenLane.settled(transaction, branch))
         for arrival in arrivals:
             if arrival.resend_key in sent:
                 answers.append(sent[arrival.resend_key])
@@ -49,14 +48,10 @@ async def admit(
             except Problem as rejection:
                 answers.append(rejection)
                 continue
-            answers.append(uploaded := await _place(lane, arrival))
-            accepted.append(arrival)
+            answers.append(uploaded := await placer.place(arrival))
             if arrival.resend_key:
                 sent[arrival.resend_key] = uploaded
-        if accepted:
-            await layouts.save(transaction.sql, branch_id, (a.contents.layout for a in accepted))
-            file_ids = [arrival.payload.id for arrival in accepted]
-            await transaction.emit(branch_id, UploadsAccepted(file_ids=file_ids))
+        await placer.write()
     return answers
 
 
@@ -104,26 +99,61 @@ async def _check(transaction: Transaction, branch: BranchState, contents: Conten
         )
 
 
-async def _place(lane: OpenLane, arrival: Arrival) -> Uploaded:
-    newer = await _superseding_lane(lane, arrival.sdk)
-    lane_id = newer or await lane.make_room(arrival.leaf.id)
-    payload, contents = arrival.payload, arrival.contents
-    await lane.transaction.sql.execute(
-        """
-        INSERT INTO uploads (
-            id, size, crc, branch_id, leaf_id, lane_id, status,
-            resend_key, layout_digest, weighting, traceparent, expires_at
-        ) VALUES (
-            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12 * interval '1 s'
+class _Placer:
+    """Gives uploads their lanes, and writes as many rows at a time as it can."""
+
+    def __init__(self, lane: OpenLane) -> None:
+        self._lane = lane
+        self._unwritten: list[tuple[Arrival, UUID, bool]] = []
+
+    async def place(self, arrival: Arrival) -> Uploaded:
+        lane = self._lane
+        newer = await _superseding_lane(lane, arrival.sdk)
+        if arrival.leaf.id in lane.leaves:
+            await self.write()  # The upload that it replaces may be of this very batch.
+        self._unwritten.append(
+            (arrival, newer or await lane.make_room(arrival.leaf.id), bool(newer))
         )
-        """,
-        *(payload.id, payload.size, payload.crc, lane.branch.id, arrival.leaf.id, lane_id),
-        "stale" if newer else "held",
-        *(arrival.resend_key, contents.layout.digest, contents.weighting or 0, arrival.traceparent),
-        0 if newer else lane.branch.service.input_expiry_time_s,
-    )
-    await lane.close_if_due()
-    return Uploaded(file_id=payload.id, stale=bool(newer))
+        if lane.is_due():
+            await self.write()
+            await lane.close_if_due()
+        return Uploaded(file_id=arrival.payload.id, stale=bool(newer))
+
+    async def write(self) -> None:
+        placed, self._unwritten = self._unwritten, []
+        if not placed:
+            return
+        transaction, branch = self._lane.transaction, self._lane.branch
+        rows = [
+            (
+                *(a.payload.id, a.payload.size, a.payload.crc, a.leaf.id, lane_id),
+                "stale" if stale else "held",
+                *(a.resend_key, a.contents.layout.digest, a.contents.weighting or 0, a.traceparent),
+            )
+            for a, lane_id, stale in placed
+        ]
+        has_new_layout = await transaction.sql.fetchval(
+            """
+            WITH added AS (
+                INSERT INTO uploads (
+                    branch_id, expires_at, id, size, crc, leaf_id, lane_id,
+                    status, resend_key, layout_digest, weighting, traceparent
+                )
+                SELECT $1, clock_timestamp() + $2 * interval '1 s', * FROM unnest(
+                    $3::uuid[], $4::bigint[], $5::bigint[], $6::uuid[], $7::uuid[],
+                    $8::text[], $9::bytea[], $10::text[], $11::float8[], $12::text[]
+                )
+                RETURNING layout_digest
+            )
+            SELECT true FROM added WHERE NOT EXISTS (
+                SELECT FROM layouts WHERE branch_id = $1 AND digest = layout_digest
+            )
+            """,
+            *(branch.id, branch.service.input_expiry_time_s, *zip(*rows, strict=True)),
+        )
+        if has_new_layout:
+            await layouts.save(transaction.sql, branch.id, (a.contents.layout for a, *_ in placed))
+        await transaction.emit(branch.id, UploadsAccepted(file_ids=[row[0] for row in rows]))
 
 
 async def _superseding_lane(lane: OpenLane, sdk: SdkMetadata) -> UUID | None:
@@ -134,7 +164,7 @@ async def _superseding_lane(lane: OpenLane, sdk: SdkMetadata) -> UUID | None:
     if basis is None and service.round_deadline_s:
         # A first update that missed its deadline was trained on whatever its leaf began with.
         basis = sdk.joined_after
-    if basis is None:
+    if basis is None or basis >= lane.branch.lanes_closed + lane.closed:
         return None
     newest: UUID | None = await lane.transaction.sql.fetchval(
         """

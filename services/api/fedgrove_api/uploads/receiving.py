@@ -7,7 +7,9 @@ from functools import partial
 
 from fastapi import APIRouter, Request
 
-from fedgrove_api.context import PREFIX
+from fedgrove_api.context import PREFIX, Wait
+from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
+from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, require_started
 from fedgrove_api.uploads.declared import Declared
 from fedgrove_api.uploads.form import Form
@@ -22,6 +24,7 @@ from fedgrove_schema.problems import Problem, Unavailable
 
 #: How long one upload may keep the event loop, however much its bytes inflate.
 _TURN_S = 0.01
+_SMALL_BYTES = 4 * 1024**2
 
 _BODY = {
     "type": "object",
@@ -40,14 +43,34 @@ _OPENAPI = {
 }
 
 
-def router(backend: Backend) -> APIRouter:
+def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRouter:
     routes = APIRouter(prefix=PREFIX, tags=["leaf"])
     receiver = _Receiver(backend)
 
-    @routes.post("/file/upload", status_code=201, openapi_extra=_OPENAPI)
-    async def upload(request: Request, leaf: CurrentLeaf) -> Reply[Uploaded]:
-        """Put an archive in the branch's open lane. A 201 means it is stored and committed."""
-        return Reply(data=await receiver.receive(request, leaf))
+    @routes.post(
+        "/file/upload",
+        status_code=201,
+        response_model=Reply[Uploaded],
+        responses={201: {"content": NPZ_RESPONSE["content"]}},
+        openapi_extra=_OPENAPI,
+    )
+    async def upload(request: Request, leaf: CurrentLeaf, wait: Wait = 0) -> object:
+        """Put an archive in the branch's open lane. A 201 means it is stored and committed.
+
+        If the lane's result comes within `wait`, the reply is that result instead of the file's id.
+        """
+        with backend.wakeups.watch(leaf.branch_id) as woken:
+            uploaded = await receiver.receive(request, leaf)
+            if wait and not uploaded.stale and not backend.wakeups.closing:
+                # A new upload's fate is not worth asking for until something has happened.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(wait, 1)):
+                        await woken.wait()
+        if wait:
+            fate = await outcomes.await_fate(leaf, uploaded.file_id, wait - 1, collecting=True)
+            if fate.result:
+                return await cache.respond(leaf.branch_id, fate.result, 201)
+        return Reply(data=uploaded)
 
     return routes
 
@@ -63,14 +86,18 @@ class _Receiver:
         metadata = await form.metadata()
         declared = Declared(leaf.id, request.headers, metadata, backend.settings)
 
-        # Admission decides both of these under the lock. Asking now saves storing a file in vain.
-        branch = await branches.read(backend.pool, leaf.branch_id)
-        if sent := await earlier_sends(backend.pool, [declared.early_resend_key()]):
-            return sent.popitem()[1]
-        require_started(branch)
-        declared.check_limit()
-
-        arrival = await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
+        # Admission has the last word on re-sends and on the run. Asking first spares storing a
+        # large file in vain, and for a small one it would cost more than it saves.
+        small = int(request.headers.get("content-length", _SMALL_BYTES)) < _SMALL_BYTES
+        if not small and (first := await self._first_send(leaf, declared)):
+            return first
+        try:
+            declared.check_limit()
+            arrival = await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
+        except Problem:
+            if small and (first := await self._first_send(leaf, declared)):
+                return first
+            raise
         # If this raises, the commit may still have happened, so the object is left to the sweeper.
         answer = await self._admissions.submit(leaf.branch_id, arrival)
         if isinstance(answer, Problem) or answer.file_id != arrival.payload.id:
@@ -79,6 +106,14 @@ class _Receiver:
         if isinstance(answer, Problem):
             raise answer
         return answer
+
+    async def _first_send(self, leaf: Leaf, declared: Declared) -> Uploaded | None:
+        """Return a re-send's first answer. For a new file, raise if the run is blocked."""
+        branch = await branches.read(self._backend.pool, leaf.branch_id)
+        if sent := await earlier_sends(self._backend.pool, [declared.early_resend_key()]):
+            return sent.popitem()[1]
+        require_started(branch)
+        return None
 
     async def _store(self, leaf: Leaf, form: Form, declared: Declared, sdk: SdkMetadata) -> Arrival:
         intake = Intake(self._backend.settings, sdk.buffers)
