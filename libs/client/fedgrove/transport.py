@@ -5,8 +5,9 @@ import math
 import ssl
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from typing import Any, Self, TypeVar
 from urllib.parse import urlencode
 
@@ -63,6 +64,10 @@ class Call:
         text = to_json(value)
         return cls(method, path, {}, {"Content-Type": "application/json"}, lambda: text, repeatable)
 
+    def attempts(self) -> Iterator[Self]:
+        """Only the first is held, so a proxy that cuts long polls does not pass for an outage."""
+        return chain([self], repeat(replace(self, query={**self.query, "wait": None})))
+
 
 class Interruption(Exception):
     """A failure that another attempt may not meet."""
@@ -105,8 +110,9 @@ class Transport:
             before_sleep=outage.report if self._answered else None,
             reraise=True,
         )
+        attempts = call.attempts()
         try:
-            answer: T = retrying(lambda: self._attempt(call, read, deadline))
+            answer: T = retrying(lambda: self._attempt(next(attempts), read, deadline))
         except Interruption as last:
             if not deadline.left_s:
                 raise TimeoutError(f"The time ran out. {last.error}") from None
@@ -178,10 +184,11 @@ class Transport:
                 f"The certificate of {self.url} is not trusted ({error.verify_message}); if a "
                 "private CA issued it, name the CA's file in SSL_CERT_FILE."
             )
+        way = f" through the proxy {self._http.proxy}" if self._http.proxy else ""
         return Interruption(
             errors.Unreachable(
-                f"Cannot reach {self.url} ({getattr(error, 'strerror', None) or error}); check the "
-                "URL, that the server is running, and any proxy."
+                f"Cannot reach {self.url}{way} ({getattr(error, 'strerror', None) or error}); "
+                "check the URL, that the server is running, and any proxy."
             )
         )
 
