@@ -9,6 +9,7 @@ https://grouplens.org/datasets/movielens/1m/. The last line printed is the resul
 import argparse
 import importlib.util
 import json
+import sys
 import time
 import warnings
 import zipfile
@@ -20,8 +21,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import track
+from tqdm import tqdm
 
 from fedgrove import recon
 
@@ -165,18 +165,18 @@ class Experiment:
     def train(
         self, users: list[User], validation: list[User], rounds: int, rng: np.random.Generator
     ) -> tuple[recon.Weights, Curve]:
-        console, curve = Console(stderr=True), Curve()
-        state = self._training.initialize(self._seed)
-        for number in track(range(1, rounds + 1), "Training", console=console):
+        state, curve = self._training.initialize(self._seed), Curve()
+        for number in tqdm(range(1, rounds + 1), "Training", unit="round", disable=None):
             chosen = [users[n] for n in rng.permutation(len(users))[:CLIENTS_PER_ROUND]]
             if self._recipe.reshuffle:
                 chosen = [user.shuffled(rng) for user in chosen]
             state, _ = self._training.next(state, [user.batches() for user in chosen])
             if number % max(1, rounds // 10) == 0 or number == rounds:
                 curve[number] = score = self.score(state.global_model_weights, validation)
-                console.print(
+                tqdm.write(
                     f"round {number}: validation RMSE {score['rmse']:.4f}, "
-                    f"accuracy {score['accuracy']:.1%}"
+                    f"accuracy {score['accuracy']:.1%}",
+                    sys.stderr,
                 )
         return self._training.get_model_weights(state), curve
 

@@ -3,14 +3,13 @@
 import json
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from examples import movielens_fedrecon as example
+from tests.support.outside import outside_data
 
-MOVIELENS = Path(__file__).parents[3] / "shared/data/movielens/ml-1m.npz"
 _RNG = np.random.default_rng(0)
 TABLE = [
     (user, 3 * item + 1, _RNG.integers(1, 6))
@@ -90,8 +89,7 @@ def test_both_recipes_score_the_same_ratings_and_never_fit_them():
         assert every_other_five.isdisjoint(item for batch in support for item in batch.x)
 
 
-@pytest.mark.skipif(not MOVIELENS.exists(), reason="MovieLens-1M may not be redistributed")
 def test_a_tenth_of_the_default_training_is_far_better_than_the_mean_rating(score):
-    rmse, accuracy = score(MOVIELENS, rounds=100)
+    rmse, accuracy = score(outside_data("movielens/ml-1m.npz"), rounds=100)
     assert rmse < 0.93  # The mean rating scores 1.11, and 35%.
     assert accuracy > 0.42

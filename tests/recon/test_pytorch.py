@@ -78,6 +78,21 @@ def test_a_network_with_a_personal_head_learns_and_keeps_its_buffers():
     assert not weights["1.running_mean"].any()
 
 
+def test_a_new_user_is_served_with_the_statistics_that_evaluation_uses():
+    def model_fn():
+        return TorchModel(nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 1)), ["1.bias"])
+
+    x, y = np.float32([[50], [60], [70]]), np.float32([[1], [2], [3]])
+    options = {"loss_fn": recon.MeanSquaredError, "dataset_split_fn": lambda b: (b * 30, b)}
+    evaluation = recon.build_fed_recon_eval(model_fn, **options)
+    state = evaluation.initialize()
+    weights = evaluation.get_model_weights(state)
+    loss = evaluation.next(state, [[(x, y)]]).metrics["client_work"]["eval"]["loss"]
+    user = recon.reconstruct(model_fn, weights, [(x, y)], **options)
+    assert np.square(user.predict(x) - y).mean() == pytest.approx(loss, abs=0.02)
+    assert not weights["0.running_mean"].any()
+
+
 def test_the_seed_governs_initialisers_and_dropout_and_spares_the_global_generator():
     process = classification()
     before = torch.get_rng_state()

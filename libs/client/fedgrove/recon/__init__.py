@@ -16,6 +16,7 @@ from fedgrove.recon.deltas import Change, Delta
 from fedgrove.recon.distributors import DistributionProcess, build_broadcast_process
 from fedgrove.recon.evaluation import build_fed_recon_eval
 from fedgrove.recon.factorization import MatrixFactorization
+from fedgrove.recon.leaf import ReconstructionLeaf, join_fed_recon
 from fedgrove.recon.losses import Huber, Loss, MeanSquaredError
 from fedgrove.recon.metrics import (
     MeanMetric,
@@ -56,6 +57,7 @@ __all__ = [
     "Metric",
     "Optimizer",
     "PersonalModel",
+    "ReconstructionLeaf",
     "ReconstructionModel",
     "StageOutput",
     "UnweightedAggregationFactory",
@@ -71,6 +73,7 @@ __all__ = [
     "build_sgdm",
     "build_yogi",
     "in_batches",
+    "join_fed_recon",
     "rating_accuracy",
     "reconstruct",
     "root_mean_squared_error",

@@ -14,6 +14,7 @@ import numpy as np
 from fedgrove.recon.deltas import Delta
 from fedgrove.recon.model import Weights
 from fedgrove.recon.stages import StageOutput
+from fedgrove.recon.weighting import ClientWeighting, Weighting
 from fedgrove_aggregation.ranks import median_rows
 
 
@@ -84,6 +85,25 @@ class MedianFactory(UnweightedAggregationFactory):
             values = np.stack([delta[name].dense().ravel() for delta in deltas])
             medians[name] = median_rows(values).mean(axis=0).reshape(change.shape)
         return StageOutput(state, medians, {})
+
+
+def check_aggregator(
+    aggregator: AggregationFactory | None, weighting: Weighting | None
+) -> AggregationFactory:
+    if aggregator is None:
+        return MeanFactory()
+    if not isinstance(aggregator, AggregationFactory):
+        raise TypeError(
+            "model_aggregator_factory must be an instance of WeightedAggregationFactory or "
+            f"UnweightedAggregationFactory, found {aggregator!r}"
+        )
+    unweighted = isinstance(aggregator, UnweightedAggregationFactory)
+    if unweighted and weighting is not ClientWeighting.UNIFORM:
+        raise ValueError(
+            "client_weighting must be ClientWeighting.UNIFORM with the unweighted "
+            f"model_aggregator_factory {type(aggregator).__name__}, found {weighting}"
+        )
+    return aggregator
 
 
 def _shares(weights: Sequence[float]) -> list[float]:

@@ -38,6 +38,8 @@ class Blueprint:
             yield model
 
     def initial_globals(self, seed: int) -> Weights:
+        if seed < 0:
+            raise ValueError(f"seed must not be negative, found {seed}")
         rng = np.random.default_rng(seed)
         with self.fresh(rng) as model:
             return self.conform(model.initial_globals(rng), "the initial globals")

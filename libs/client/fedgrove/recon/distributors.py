@@ -25,3 +25,7 @@ class _Broadcast(DistributionProcess):
 def build_broadcast_process() -> DistributionProcess:
     """Return the distributor that sends the globals as they are."""
     return _Broadcast()
+
+
+def is_broadcast(distributor: DistributionProcess) -> bool:
+    return isinstance(distributor, _Broadcast)

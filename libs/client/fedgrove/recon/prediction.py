@@ -50,6 +50,9 @@ def reconstruct(
     shared = work.blueprint.conform(weights, "weights")
     with work.reconstruct(shared, dataset, np.random.default_rng(seed)) as client:
         private = {name: value for name, value in client.variables.items() if name not in shared}
+        # Running statistics follow the user's data, and the locals were fitted with those.
+        for name in client.model.frozen & (shared.keys() - client.rows.keys()):
+            shared[name] = client.variables[name]
     for name in work.blueprint.trainable_locals:
         if not np.isfinite(private[name]).all():
             raise FloatingPointError(

@@ -40,8 +40,6 @@ class LearningProcess(ABC):
 
     def initialize(self, seed: int = 0) -> LearningState:
         """Return the state before any round. `seed` fixes the globals and every client's draws."""
-        if seed < 0:
-            raise ValueError(f"seed must not be negative, found {seed}")
         return LearningState(
             self._work.blueprint.initial_globals(seed),
             operator.index(seed),

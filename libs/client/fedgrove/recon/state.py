@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedgrove.recon.model import Weights
+from fedgrove.saving import replacing
 from fedgrove_aggregation.optimizers import Slots
 from fedgrove_schema.layout import Array
 
@@ -51,10 +52,8 @@ class LearningState:
             "distributor": store_all(self.distributor),
             "aggregator": store_all(self.aggregator),
         }
-        partial = Path(f"{Path(path)}.partial")
-        with partial.open("wb") as file:
+        with replacing(Path(path)) as file:
             np.savez(file, *arrays, index=json.dumps(index))
-        partial.replace(path)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:

@@ -8,8 +8,8 @@ import numpy as np
 
 from fedgrove.recon.aggregators import (
     AggregationFactory,
-    MeanFactory,
     UnweightedAggregationFactory,
+    check_aggregator,
 )
 from fedgrove.recon.batches import Dataset
 from fedgrove.recon.client_work import ClientUpdate, ClientWork, client_rng
@@ -22,7 +22,7 @@ from fedgrove.recon.process import LearningProcess, LearningProcessOutput
 from fedgrove.recon.splits import DatasetSplitFn
 from fedgrove.recon.stages import StageOutput
 from fedgrove.recon.state import LearningState
-from fedgrove.recon.weighting import ClientWeighting, Weighting
+from fedgrove.recon.weighting import Weighting
 from fedgrove_aggregation.optimizers import Optimizer, initial_slots
 
 
@@ -65,8 +65,7 @@ def build_fed_recon(
             a name, `model_fn` reuses a model, or a variable is both global and local.
     """
     check_optimizer("server_optimizer_fn", server_optimizer_fn)
-    aggregator = MeanFactory() if model_aggregator_factory is None else model_aggregator_factory
-    _check_aggregator(aggregator, client_weighting)
+    aggregator = check_aggregator(model_aggregator_factory, client_weighting)
     work = ClientWork(
         model_fn,
         loss_fn=loss_fn,
@@ -77,20 +76,6 @@ def build_fed_recon(
         client_weighting=client_weighting,
     )
     return _Training(work, model_distributor, metrics_aggregator, aggregator, server_optimizer_fn)
-
-
-def _check_aggregator(aggregator: AggregationFactory, weighting: Weighting | None) -> None:
-    if not isinstance(aggregator, AggregationFactory):
-        raise TypeError(
-            "model_aggregator_factory must be an instance of WeightedAggregationFactory or "
-            f"UnweightedAggregationFactory, found {aggregator!r}"
-        )
-    unweighted = isinstance(aggregator, UnweightedAggregationFactory)
-    if unweighted and weighting is not ClientWeighting.UNIFORM:
-        raise ValueError(
-            "client_weighting must be ClientWeighting.UNIFORM with the unweighted "
-            f"model_aggregator_factory {type(aggregator).__name__}, found {weighting}"
-        )
 
 
 class _Training(LearningProcess):
