@@ -1,6 +1,7 @@
 """Connections to PostgreSQL, and its schema."""
 
 import json
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -43,6 +44,7 @@ class SchemaMismatch(Exception):
 async def connect(settings: Settings) -> AsyncIterator[Pool]:
     pool = await asyncpg.create_pool(
         settings.database_url.get_secret_value(),
+        ssl=_tls(settings),
         min_size=0,
         max_size=settings.database_connections,
         timeout=5,
@@ -56,6 +58,13 @@ async def connect(settings: Settings) -> AsyncIterator[Pool]:
         yield pool
     finally:
         pool.terminate()
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    """None leaves it to the URL, where any `sslmode` but `verify-*` accepts any certificate."""
+    url = settings.database_url.get_secret_value()
+    has_its_own = "sslmode=verify-" in url and "sslrootcert=" in url
+    return ssl.create_default_context() if settings.require_tls and not has_its_own else None
 
 
 async def _use_json(connection: Connection) -> None:
@@ -87,7 +96,8 @@ async def migrate(settings: Settings) -> None:
     """Bring the schema up to date. Replicas may race to do it."""
     from pogo_core.util.migrate import apply  # Slow to import, and the services never need it.
 
-    connection = await asyncpg.connect(settings.database_url.get_secret_value(), timeout=5)
+    url = settings.database_url.get_secret_value()
+    connection = await asyncpg.connect(url, ssl=_tls(settings), timeout=5)
     try:
         await connection.execute("SELECT pg_advisory_lock($1)", _MIGRATION_LOCK)
         await _pending_migrations(connection)

@@ -15,14 +15,17 @@ import uvloop
 from fastapi import APIRouter, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from fedgrove_backend import database, telemetry
+from fedgrove_backend import database, logs, telemetry
 from fedgrove_backend.backend import Backend, connect, every, running
 from fedgrove_backend.body_limit import BodyLimit
 from fedgrove_backend.leaf_auth import LeafAuth
+from fedgrove_backend.request_telemetry import RequestTelemetry
 from fedgrove_backend.responses import handle_failures
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Failure
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,12 @@ class Service:
 
 def serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settings) -> None:
     """Run the services until SIGINT or SIGTERM."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s")
-    logging.getLogger("aiormq").setLevel(logging.CRITICAL)  # The bus reports outages itself.
+    name = "fedgrove-" + "-".join(builders)
+    logs.configure(settings, name)
     # FastAPI silences this itself, but not for the schema's models, which are built on first use.
     warnings.filterwarnings("ignore", "The 'alias' attribute with value")
-    telemetry.configure("fedgrove-" + "-".join(builders))
-    uvloop.run(_serve(builders, settings))
+    with telemetry.exporting(name):
+        uvloop.run(_serve(builders, settings))
 
 
 async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settings) -> None:
@@ -63,6 +66,7 @@ async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings:
             # A broker that is starting is worth a moment; one that is down must not stop uploads.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(backend.bus.connected.wait(), 5)
+            logger.info("Fedgrove %s is serving", version("fedgrove"))
             await server.serve([inherited] if inherited else None)
 
 
@@ -71,7 +75,7 @@ async def _await_database(backend: Backend) -> None:
         try:
             return await database.check_schema(backend.pool)
         except database.OUTAGES as outage:
-            logging.getLogger(__name__).warning("Waiting for the database: %r", outage)
+            logger.warning("Waiting for the database: %r", outage)
             await asyncio.sleep(0.5)
 
 
@@ -83,7 +87,7 @@ def _app(backend: Backend, services: Sequence[Service]) -> FastAPI:
         redirect_slashes=False,
         strict_content_type=False,  # The published client sends JSON with no Content-Type.
         responses={"4XX": {"model": Failure}, "5XX": {"model": Failure}},
-        telemetry={"metrics": False, "logs": False, "operation_spans": False},
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.leaf_auth = LeafAuth(backend.pool)
     app.state.backend = backend
@@ -113,7 +117,7 @@ class _Server(uvicorn.Server):
         settings = backend.settings
         super().__init__(
             uvicorn.Config(
-                app,
+                RequestTelemetry(app) if telemetry.signals else app,
                 host=settings.host,
                 port=settings.port,
                 ssl_certfile=settings.tls_cert_file,

@@ -2,10 +2,16 @@
 
 from typing import Literal
 
-from pydantic import Field, FilePath, SecretStr
+from pydantic import Field, FilePath, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1024**3
+#: Those that can use TLS, and those that cannot.
+_SCHEMES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "database_url": (("postgresql://", "postgres://"), ()),
+    "broker_url": (("amqps://",), ("amqp://",)),
+    "storage_url": (("https://",), ("http://",)),
+}
 
 
 class Settings(BaseSettings):
@@ -13,6 +19,11 @@ class Settings(BaseSettings):
         env_prefix="FEDGROVE_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
+    require_tls: bool = Field(
+        False,
+        description="Reach the three servers only over TLS, and check their certificates. "
+        "`SSL_CERT_FILE` names a private CA.",
+    )
     database_url: SecretStr = Field(description="PostgreSQL, as a `postgresql://` URL.")
     database_connections: int = Field(10, gt=0, description="The most that one process opens.")
     broker_url: SecretStr = Field(description="RabbitMQ, as an `amqp://` or `amqps://` URL.")
@@ -66,3 +77,13 @@ class Settings(BaseSettings):
     orphan_grace_s: float = Field(
         3600, gt=0, description="How long an object may exist before a row refers to it."
     )
+
+    @field_validator("database_url", "broker_url", "storage_url")
+    @classmethod
+    def _check_scheme(cls, url: SecretStr | str, info: ValidationInfo) -> SecretStr | str:
+        secure, plain = _SCHEMES[info.field_name or ""]
+        allowed = secure if info.data.get("require_tls") else secure + plain
+        if not (url if isinstance(url, str) else url.get_secret_value()).startswith(allowed):
+            why = "" if allowed == secure + plain else ", as FEDGROVE_REQUIRE_TLS is set"
+            raise ValueError(f"it must begin with {' or '.join(allowed)}{why}")
+        return url

@@ -1,10 +1,10 @@
 """The commands that a deployment runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -46,25 +46,35 @@ def migrate() -> None:
         asyncio.run(bootstrap.prepare(settings))
 
 
+def read_settings(variables: Mapping[str, str] | None = None) -> "Settings":
+    """Read the environment, with `variables` over it."""
+    from pydantic import ValidationError
+
+    from fedgrove_backend.settings import Settings
+
+    given: dict[str, Any] = {
+        name.removeprefix("FEDGROVE_").lower(): value for name, value in (variables or {}).items()
+    }
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        faults = (
+            f"FEDGROVE_{str(each['loc'][0]).upper()}: {each['msg'].removeprefix('Value error, ')}"
+            for each in error.errors()
+        )
+        fail(f"The settings are invalid: {'; '.join(faults)}.")
+
+
 @contextmanager
 def _settings() -> Iterator["Settings"]:
     from asyncpg import PostgresError
-    from pydantic import ValidationError
 
     from fedgrove_backend.backend import OUTAGES
     from fedgrove_backend.database import SchemaMismatch
-    from fedgrove_backend.settings import Settings
 
     try:
-        settings = Settings()
-    except ValidationError as error:
-        faults = (
-            f"FEDGROVE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors()
-        )
-        fail(f"The settings are invalid: {'; '.join(faults)}.")
-    try:
-        yield settings
+        yield read_settings()
     except SchemaMismatch as mismatch:
         fail(str(mismatch))
     except (*OUTAGES, PostgresError) as error:
-        fail(f"A server is unreachable or refused ({error}); check the FEDGROVE_*_URL settings.")
+        fail(f"A server is unreachable or refused ({error}); `fedgrove doctor` says which.")
