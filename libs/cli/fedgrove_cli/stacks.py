@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedgrove_cli import doctor
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import fail, show
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from fedgrove_schema.operator_api import OperatorAccess
 
 app = typer.Typer()
+app.add_typer(doctor.app)
 
 
 @app.command()

@@ -1,0 +1,78 @@
+"""Checks a server as a leaf sees it, and as an operator does. Neither changes anything."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+from fedgrove import APIConfig, Credentials, Operator
+from fedgrove.errors import FedgroveError
+from fedgrove.transport import Call, Transport
+from fedgrove_cli.doctor.findings import Finding
+from fedgrove_cli.doctor.route import Route, no_websocket
+from fedgrove_schema.leaf_api import Progress, Ticket
+from fedgrove_schema.operator_api import Branch
+
+_STUCK = timedelta(minutes=10)
+_NOT_STARTED = {"pause": "paused", "stop": "stopped"}
+
+
+def as_leaf(leaf: Credentials, config: APIConfig) -> Iterator[Finding]:
+    config = replace(config, host=leaf.url)
+    route = Route(config)
+    if not (yield from route.examine()):
+        return
+    with closing(Transport(config, f"{leaf.id}:{leaf.session_token}")) as transport:
+        try:
+            progress = transport.data(Call("GET", "/progress"), Progress)
+        except FedgroveError as error:
+            yield Finding("credentials", "fail", str(error))
+            return
+        yield Finding("credentials", "ok", f"They are those of the leaf {leaf.name}.")
+        try:
+            ticket = transport.data(Call("POST", "/ws/ticket", repeatable=False), Ticket)
+        except FedgroveError:
+            yield no_websocket("no notifier gave a ticket")
+        else:
+            yield route.websocket(
+                {"ticket": ticket.ticket_id, "request_id": str(ticket.request_id)}
+            )
+    run = f"Run {progress.run_number}"
+    if state := _NOT_STARTED.get(progress.run_status):
+        remedy = "so uploads are turned away; ask the operator to start it"
+        yield Finding("run", "warn", f"{run} is {state}, {remedy}.")
+    else:
+        yield Finding("run", "ok", f"{run} is started.")
+
+
+def as_operator(url: str, api_key: str, config: APIConfig) -> Iterator[Finding]:
+    route = Route(replace(config, host=url))
+    if not (yield from route.examine()):
+        return
+    yield route.websocket(None)
+    if not api_key:
+        yield Finding("credentials", "warn", "Set FEDGROVE_API_KEY to check the branches too.")
+        return
+    with Operator(url, api_key, config) as operator:
+        try:
+            branches = list(operator.branches())
+        except FedgroveError as error:
+            yield Finding("credentials", "fail", str(error))
+            return
+        yield Finding("credentials", "ok", "The API key is accepted.")
+        live = [branch for branch in branches if branch.run_status != "stop"]
+        troubles = [trouble for branch in live if (trouble := _trouble(operator, branch))]
+    yield from troubles or [Finding("run", "ok", f"No run is held up, of {len(live)} under way.")]
+
+
+def _trouble(operator: Operator, branch: Branch) -> Finding | None:
+    recent = list(islice(operator.aggregations(branch.id), 100))
+    too_old = datetime.now(UTC) - _STUCK
+    if any(each.status == "pending" and each.closed_at < too_old for each in recent):
+        remedy = "check that an aggregator and a sweeper run, and read their logs"
+        return Finding("run", "fail", f"A round of {branch.name} is stuck; {remedy}.")
+    if branch.run_status == "pause" and recent and recent[0].status in ("refused", "failed"):
+        state = f"{branch.name} is paused, as its last round's status is {recent[0].status!r}"
+        return Finding("run", "warn", f"{state}; `fedgrove audit` has the cause.")
+    return None

@@ -1,0 +1,194 @@
+"""Checks the way to a server one step at a time, with the SDK's own proxy and trust."""
+
+import socket
+import ssl
+import time
+from collections.abc import Generator, Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from pydantic import ValidationError
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.sync.client import connect
+
+from fedgrove import APIConfig, routing
+from fedgrove_cli.doctor.findings import Finding
+from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.problems import Failure
+
+_TIMEOUT_S = 20
+_RENEW_DAYS = 14
+#: Over the megabyte at which proxies commonly stop.
+_PROBE_BYTES = 2 * 1024**2
+
+
+class Route:
+    def __init__(self, config: APIConfig) -> None:
+        self._config, self._url = config, routing.server_url(config)
+        self._proxy = routing.proxy_for(self._url, config)
+        self._http = routing.connections(self._url, config)
+
+    def examine(self) -> Generator[Finding, None, bool]:
+        """Stop at the first step that fails, and return whether none did."""
+        for finding in self._steps():
+            yield finding
+            if finding.status == "fail":
+                return False
+        return True
+
+    def _steps(self) -> Iterator[Finding]:
+        yield self._first_hop()
+        try:
+            response = self._request("GET", "/readyz")
+        except urllib3.exceptions.HTTPError as error:
+            yield self._explain(error)
+            return
+        if proxy := self._proxy:
+            yield Finding("proxy", "ok", f"Requests go through {proxy.netloc}.")
+        else:
+            yield Finding("proxy", "ok", "None is used.")
+        sock = getattr(response.connection, "sock", None)
+        if self._url.scheme == "https":
+            yield _certificate(sock.getpeercert() if sock else None)
+        else:
+            exposed = "Not used, so tokens and uploads are readable on the network; use https://."
+            yield Finding(
+                "tls", *(("ok", "Not needed.") if self._config.ssl else ("warn", exposed))
+            )
+        yield self._readiness(response)
+        yield self._large_request()
+
+    def _first_hop(self) -> Finding:
+        host = ((self._proxy or self._url).host or "").strip("[]")
+        try:
+            address = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0]
+        except (OSError, UnicodeError):
+            where = "HTTPS_PROXY" if self._proxy else "the URL, and whether it needs a proxy or VPN"
+            return Finding("name", "fail", f"{host} does not resolve; check {where}.")
+        return Finding("name", "ok", f"{'The proxy ' if self._proxy else ''}{host} is {address}.")
+
+    def _request(self, method: str, path: str, body: bytes | None = None) -> Any:
+        options: Any = {"timeout": _TIMEOUT_S, "retries": False, "preload_content": False}
+        return self._http.request(method, f"{self._url.url}{path}", body=body, **options)
+
+    def _explain(self, error: BaseException) -> Finding:
+        at_proxy = isinstance(error, urllib3.exceptions.ProxyError)
+        while not isinstance(error, ssl.SSLError) and (
+            inner := error.__cause__ or error.__context__
+        ):
+            error = inner
+        cause = getattr(error, "strerror", None) or error
+        if isinstance(error, ssl.SSLCertVerificationError):
+            remedy = _CERTIFICATE_REMEDIES.get(error.verify_code, _NAME_THE_CA)
+            why = error.verify_message.rstrip(".")
+            return Finding("tls", "fail", f"The certificate is not accepted ({why}); {remedy}.")
+        if at_proxy and self._proxy:
+            login = "put a user and password that it accepts in HTTPS_PROXY"
+            allow = f"check HTTPS_PROXY, have it allow {self._url.netloc}, or list that in NO_PROXY"
+            remedy = login if " 407" in str(cause) else allow
+            return Finding("proxy", "fail", f"{self._proxy.netloc} failed ({cause}); {remedy}.")
+        if isinstance(error, ssl.SSLError):
+            remedy = "check that this port serves HTTPS, and under this name"
+            return Finding("tls", "fail", f"The handshake failed ({error.reason}); {remedy}.")
+        remedy = "check the URL's scheme and port, that the server runs, and any firewall"
+        return Finding("connection", "fail", f"{self._url.url} failed ({cause}); {remedy}.")
+
+    def _readiness(self, response: urllib3.BaseHTTPResponse) -> Finding:
+        body = _start_of(response)
+        if response.status == 200 and body == Reply(data="ready").model_dump_json().encode():
+            return Finding("server", "ok", f"Fedgrove is ready at {self._url.url}.")
+        if failure := _failure(body):
+            remedy = "If it lasts, its operator should run `fedgrove doctor` beside a service."
+            if response.status == 404:
+                return Finding("server", "fail", "The URL has a path too many; end it at the port.")
+            return Finding("server", "fail", f"It is not ready. {failure.error} {remedy}")
+        moved = f", pointing to {to}" if (to := response.headers.get("Location")) else ""
+        return Finding(
+            "server",
+            "fail",
+            f"Something other than Fedgrove answered ({response.status}{moved}); check the URL, "
+            "and that no proxy or sign-in page is in the way.",
+        )
+
+    def _large_request(self) -> Finding:
+        """Fedgrove does nothing with this request, but answers it in its own way."""
+        try:
+            response = self._request("POST", "/api/v1/doctor", bytes(_PROBE_BYTES))
+            if _failure(_start_of(response)) and response.status < 500:
+                return Finding("uploads", "ok", "A request of 2 MB gets through.")
+            outcome = f"was answered with {response.status}"
+        except urllib3.exceptions.HTTPError:
+            outcome = "was cut off"
+        remedy = "lift the limit on the size of requests in the proxy or ingress on the way"
+        return Finding("uploads", "fail", f"A request of 2 MB {outcome}; {remedy}.")
+
+    def websocket(self, ticket: dict[str, str] | None) -> Finding:
+        """Without a ticket, being turned away by the notifier itself shows that it is reached."""
+        url = self._url._replace(scheme=(self._url.scheme or "").replace("http", "ws"))
+        try:
+            with connect(
+                f"{url.url}/api/v1/ws?{urlencode(ticket or {})}",
+                ssl=routing.trust(self._config) if url.scheme == "wss" else None,
+                proxy=self._proxy.url if self._proxy else None,
+                open_timeout=_TIMEOUT_S,
+            ) as opened:
+                opened.recv(_TIMEOUT_S)
+            return Finding("websocket", "ok", "It opens, and messages arrive.")
+        except InvalidStatus as refusal:
+            status = refusal.response.status_code
+            if not ticket and status == 401 and _failure(bytes(refusal.response.body)):
+                return Finding("websocket", "ok", "It reaches a notifier.")
+            return no_websocket(f"it was answered with {status}")
+        except (OSError, WebSocketException) as error:
+            return no_websocket(type(error).__name__)  # Its text may hold the ticket.
+
+
+def no_websocket(cause: str) -> Finding:
+    return Finding(
+        "websocket",
+        "warn",
+        f"It does not open ({cause}), which stops the branchkey client but not Fedgrove's SDK; "
+        "route /api/v1/ws to a running notifier, and let every proxy pass websocket upgrades.",
+    )
+
+
+_NAME_THE_CA = (
+    "if a private CA or an inspecting proxy issued it, name the CA's file in SSL_CERT_FILE"
+)
+_CHECK_THE_TIME = "check this machine's clock, and otherwise have the certificate renewed"
+_USE_ITS_NAME = "use the name that it was issued for, or have it issued for this one"
+#: By OpenSSL's code: not yet valid, expired, another name, another address.
+_CERTIFICATE_REMEDIES = {
+    9: _CHECK_THE_TIME,
+    10: _CHECK_THE_TIME,
+    62: _USE_ITS_NAME,
+    64: _USE_ITS_NAME,
+}
+
+
+def _certificate(peer: dict[str, Any] | None) -> Finding:
+    if not peer:  # The connection was closed after its answer.
+        return Finding("tls", "ok", "The certificate is trusted.")
+    start, end = (ssl.cert_time_to_seconds(peer[name]) for name in ("notBefore", "notAfter"))
+    left_s = end - time.time()
+    # Some certificates last only hours, and are renewed by themselves with a third of that left.
+    if left_s < min(_RENEW_DAYS * 86400, (end - start) / 5):
+        return Finding("tls", "warn", f"The certificate expires {peer['notAfter']}; renew it.")
+    return Finding("tls", "ok", f"The certificate is trusted, until {peer['notAfter']}.")
+
+
+def _start_of(response: urllib3.BaseHTTPResponse) -> bytes:
+    try:
+        return response.read(4096)
+    except urllib3.exceptions.HTTPError:
+        return b""
+    finally:
+        response.close()
+
+
+def _failure(body: bytes) -> Failure | None:
+    try:
+        return Failure.model_validate_json(body)
+    except ValidationError:
+        return None
