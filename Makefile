@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo tools test lint format bench
 
 demo: $(BIN)/.server
 	$(BIN)/fedgrove demo
+
+# The programs that check the compose file and the chart. Their tests skip without them.
+tools: $(BIN)/.dev
+	$(BIN)/python -m tests.deploy.tools
 
 test: $(BIN)/.dev
 	$(BIN)/pytest $(ARGS)

@@ -39,18 +39,18 @@ async def install_servers(postgres_major: int) -> Path:
         with FileLock(prefix.parent / "install.lock"):
             if not complete.exists():
                 print(f"Installing PostgreSQL, RabbitMQ and MinIO in {prefix}", file=sys.stderr)
-                await _download(specs, prefix)
+                await download(specs, prefix)
                 complete.touch()
     finally:
         os.umask(umask)
     return prefix
 
 
-async def _download(specs: list[str], prefix: Path) -> None:
+async def download(specs: list[str], prefix: Path) -> None:
     import rattler  # Large, and needed only the first time.
 
     channel = os.environ.get("FEDGROVE_CONDA_CHANNEL") or "conda-forge"
-    downloads = prefix.parent / "downloads"
+    downloads = cache_folder() / "downloads"
     try:
         records = await rattler.solve(
             [channel],

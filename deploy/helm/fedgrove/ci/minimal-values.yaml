@@ -1,0 +1,12 @@
+# Managed servers with certificates from public CAs.
+image:
+  repository: registry.example.org/fedgrove
+publicUrl: https://fedgrove.example.org
+secret:
+  name: fedgrove
+storage:
+  url: https://s3.eu-west-1.amazonaws.com
+  bucket: example-fedgrove
+  region: eu-west-1
+ingress:
+  tlsSecret: fedgrove-tls

@@ -1,0 +1,116 @@
+image:
+  # Required: where you pushed the image built from deploy/Dockerfile.
+  repository: ""
+  # Left empty, it is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Required: the URL that leaves use. The Ingress serves its host.
+publicUrl: ""
+
+secret:
+  # Required: a Secret that exists already. The chart never sees what it holds.
+  name: ""
+  # Its key for each setting. `{name: other-secret, key: uri}` reads one from another Secret.
+  keys:
+    FEDGROVE_DATABASE_URL: { key: FEDGROVE_DATABASE_URL }
+    FEDGROVE_BROKER_URL: { key: FEDGROVE_BROKER_URL }
+    FEDGROVE_STORAGE_ACCESS_KEY: { key: FEDGROVE_STORAGE_ACCESS_KEY }
+    FEDGROVE_STORAGE_SECRET_KEY: { key: FEDGROVE_STORAGE_SECRET_KEY }
+    FEDGROVE_SECRET: { key: FEDGROVE_SECRET }
+    # Only the migration job is given this one.
+    FEDGROVE_ADMIN_API_KEY: { key: FEDGROVE_ADMIN_API_KEY }
+
+storage:
+  # Required, as in https://s3.eu-west-1.amazonaws.com.
+  url: ""
+  bucket: fedgrove
+  region: us-east-1
+
+serverTls:
+  # Refuse to reach PostgreSQL, RabbitMQ or S3 without TLS and a certificate that checks out.
+  required: true
+  # A Secret that holds your private CAs' certificates. Left empty, the public CAs are trusted.
+  caSecret: ""
+  caKey: ca.crt
+
+# Any other FEDGROVE_* or OTEL_* variables.
+env: {}
+
+# The addresses whose X-Forwarded-For is believed: those of your ingress controller.
+trustedProxies: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16]
+
+# A service stays under 250 MB, whatever the model's size. The rest of its limit is page cache.
+api:
+  replicas: 2
+  resources:
+    requests: { cpu: 500m, memory: 256Mi }
+    limits: { memory: 512Mi }
+  autoscaling: { enabled: false, maxReplicas: 8, cpuPercent: 80 }
+
+aggregator:
+  replicas: 2
+  resources:
+    requests: { cpu: 500m, memory: 256Mi }
+    limits: { memory: 512Mi }
+  # This one needs KEDA. It adds a replica for every `waitingLanes` that no worker has taken.
+  autoscaling: { enabled: false, maxReplicas: 8, waitingLanes: 1 }
+
+notifier:
+  replicas: 2
+  resources:
+    requests: { cpu: 100m, memory: 256Mi }
+    limits: { memory: 512Mi }
+  autoscaling: { enabled: false, maxReplicas: 4, cpuPercent: 80 }
+
+expiry-sweeper:
+  replicas: 2
+  resources:
+    requests: { cpu: 50m, memory: 128Mi }
+    limits: { memory: 256Mi }
+
+migrate:
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+    limits: { memory: 256Mi }
+
+# How long a stopping replica lets transfers finish. One that is cut short is sent again.
+shutdownGraceSeconds: 60
+
+# The most disk that a replica may use for bytes in transit. Left empty, there is no limit.
+spoolSizeLimit: ""
+
+ingress:
+  enabled: true
+  className: ""
+  # Left empty, the controller serves its own default certificate.
+  tlsSecret: ""
+  # These stream uploads of any size through ingress-nginx. Other controllers ignore them.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "300"
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "300"
+    # Its lines would hold tickets and download links.
+    nginx.ingress.kubernetes.io/enable-access-log: "false"
+
+networkPolicy:
+  enabled: true
+  # Who may reach the API and the notifier. Left empty, anyone. No one may reach the others.
+  from: []
+  # Where a pod may connect, besides DNS. Left empty, any address, on these ports alone.
+  to: []
+  # PostgreSQL, RabbitMQ, S3 and OTLP. The port of storage.url is added.
+  ports: [5432, 5671, 443, 4318]
+
+# The alert rules, as a PrometheusRule for the Prometheus Operator.
+alerts:
+  enabled: false
+  labels: {}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

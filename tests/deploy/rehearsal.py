@@ -1,0 +1,147 @@
+"""Runs a deployment's containers as plain processes, behind the real gateway.
+
+Each has a loopback address of its own, so it keeps its usual port, and the gateway finds the
+replicas as it does under Docker: through DNS.
+"""
+
+import contextlib
+import itertools
+import random
+import signal
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from dnslib import QTYPE, RR, A
+from dnslib.server import DNSLogger, DNSServer
+
+from fedgrove_local.parts import signal_when_orphaned
+from fedgrove_schema.operator_api import OperatorAccess
+from tests.deploy.manifests import SERVICES
+from tests.deploy.tools import ROOT, output, tool
+from tests.support.federation import in_parallel
+from tests.support.waiting import eventually
+
+_NETWORK = "127.{}.{}".format(*random.SystemRandom().sample(range(1, 255), 2))
+GATEWAY = f"{_NETWORK}.1"
+_addresses = (f"{_NETWORK}.{host}" for host in itertools.count(2))
+
+
+@dataclass(frozen=True)
+class Container:
+    arguments: list[str]
+    env: dict[str, str]
+
+
+@dataclass(eq=False)
+class Replica:
+    service: str
+    address: str
+    process: subprocess.Popen
+
+    def peak_mb(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+class Rehearsal:
+    def __init__(self, folder, image, containers, gateway_env):
+        self.folder, self._image, self._containers = folder, image, containers
+        self._gateway_env = gateway_env
+        self.replicas, self._processes = [], []
+        settings = containers["migrate"].env
+        self.access = OperatorAccess(
+            url=settings["FEDGROVE_PUBLIC_URL"], api_key=settings["FEDGROVE_ADMIN_API_KEY"]
+        )
+
+    @contextlib.contextmanager
+    def running(self):
+        dns = DNSServer(self, "127.0.0.1", port=0, logger=DNSLogger(logf=lambda _: None))
+        dns.start_thread()
+        try:
+            self.gateway = self._start_gateway(dns.server.server_address[1])
+            output(*self.command("migrate"), env=self.env("migrate"))
+            self._await_ready([self._start(service) for service in SERVICES * 2])
+            yield self
+        finally:
+            for process in self._processes:
+                process.kill()
+                process.wait()
+            dns.stop()
+
+    def command(self, name):
+        return [*self._image.entrypoint, *self._containers[name].arguments]
+
+    def env(self, name):
+        return {**self._image.env, **self._containers[name].env, "TMPDIR": str(self.folder)}
+
+    def replace(self, replicas):
+        """Stop replicas as an engine does, and start new ones, at new addresses."""
+        self.stop(replicas)
+        self.start([replica.service for replica in replicas])
+
+    def start(self, services):
+        self._await_ready([self._start(service) for service in services])
+
+    def stop(self, replicas):
+        for replica in replicas:
+            replica.process.terminate()
+        for replica in replicas:
+            assert replica.process.wait(120) == 0
+            self.replicas.remove(replica)
+
+    def logs(self, name="*"):
+        return "".join(path.read_text() for path in self.folder.glob(f"{name}.log"))
+
+    def resolve(self, request, _):
+        reply, name = request.reply(), request.q.qname
+        for replica in list(self.replicas):
+            if name == replica.service and request.q.qtype == QTYPE.A:
+                reply.add_answer(RR(name, rdata=A(replica.address)))
+        return reply
+
+    def _start(self, service):
+        address = next(_addresses)
+        env = self.env(service) | {"FEDGROVE_HOST": address}
+        self.replicas.append(
+            Replica(service, address, self._spawn(service, self.command(service), env))
+        )
+        return self.replicas[-1]
+
+    def _start_gateway(self, dns_port):
+        own = {"GATEWAY_BIND": GATEWAY, "GATEWAY_DNS": f"127.0.0.1:{dns_port}"}
+        env = {**self._gateway_env, **own, "HOME": str(self.folder)}
+        command = [tool("caddy"), "run", "--config", ROOT / "deploy/gateway/Caddyfile"]
+        gateway = Replica("gateway", GATEWAY, self._spawn("gateway", command, env))
+        eventually(lambda: self._serves(gateway, "8080/"))
+        return gateway
+
+    def _spawn(self, name, command, env):
+        with (self.folder / f"{name}.log").open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                env=env,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+                preexec_fn=signal_when_orphaned(signal.SIGKILL),
+            )
+        self._processes.append(process)
+        return process
+
+    def _await_ready(self, replicas):
+        def wait(replica):
+            eventually(lambda: self._serves(replica, "8000/readyz"), 150)
+
+        in_parallel(wait, replicas)
+
+    def _serves(self, replica, where):
+        assert replica.process.poll() is None, self.logs(replica.service)
+        try:
+            socket.create_connection((replica.address, where[:4])).close()  # Cheaper than HTTP.
+            url = f"http://{replica.address}:{where}"
+            return httpx.get(url, trust_env=False, verify=False, timeout=30).is_success
+        except (OSError, httpx.TransportError):
+            return False

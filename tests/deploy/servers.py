@@ -1,0 +1,145 @@
+"""Servers for a rehearsal: as the compose file has them, and as a provider would, over TLS."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+from dataclasses import dataclass
+from functools import partial
+
+import asyncpg
+
+from fedgrove_local import ports
+from fedgrove_local.folder import DataFolder, Secrets
+from fedgrove_local.install import POSTGRES_MAJOR, install_servers
+from fedgrove_local.minio import MinIO
+from fedgrove_local.parts import Part, accepts
+from fedgrove_local.postgres import Postgres
+from fedgrove_local.rabbitmq import RabbitMQ
+from fedgrove_local.supervisor import Supervisor
+from tests.deploy.certificates import Certificates
+from tests.deploy.tools import tool
+
+
+@dataclass(frozen=True)
+class _RabbitMQWithTls(RabbitMQ):
+    tls_port: int
+    certificates: Certificates
+
+    def _configure(self, home):
+        super()._configure(home)
+        with (home / "rabbitmq.conf").open("a") as file:
+            file.write(
+                f"listeners.ssl.1 = 127.0.0.1:{self.tls_port}\n"
+                f"ssl_options.certfile = {self.certificates.cert}\n"
+                f"ssl_options.keyfile = {self.certificates.key}\n"
+            )
+
+
+class Servers:
+    def __init__(self, path, secrets: Secrets):
+        self._folder, self._secrets = DataFolder(path), secrets
+        self._port = partial(next, ports.free_ports())
+        self._supervisor = Supervisor(self._folder.subfolder("logs"), lambda: None)
+        self.certificates = Certificates(path / "tls")
+        #: Where each of the compose file's addresses is on this machine.
+        self.addresses = {}
+        #: The settings for the servers that need TLS.
+        self.managed = {}
+
+    @contextlib.contextmanager
+    def running(self):
+        weed = tool("weed")
+        loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        try:
+            asyncio.run_coroutine_threadsafe(self._start(weed), loop).result()
+            yield self
+        finally:
+            asyncio.run_coroutine_threadsafe(self._supervisor.stop(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+
+    async def _start(self, weed):
+        prefix = await install_servers(POSTGRES_MAJOR)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._seaweedfs(weed))
+            for start in (self._postgres, self._rabbitmq, self._minio):
+                group.create_task(start(prefix))
+
+    async def _postgres(self, prefix):
+        password = self._secrets.postgres
+        server = Postgres(prefix, self._folder, self._port(), password, 300)
+        await server.start(self._supervisor)
+        data = self._folder.path / "postgres"
+        files = {
+            "server.crt": self.certificates.cert.read_text(),
+            "server.key": self.certificates.key.read_text(),
+            "pg_hba.conf": "host all fedgrove all scram-sha-256\n"
+            "hostssl tenant tenant all scram-sha-256\n",
+        }
+        for name, text in files.items():
+            (data / name).write_text(text)
+            (data / name).chmod(0o600)
+            os.chown(data / name, data.stat().st_uid, -1)
+        connection = await asyncpg.connect(server.url)
+        for statement in (
+            "CREATE DATABASE fedgrove",
+            f"CREATE ROLE tenant LOGIN PASSWORD '{password}'",  # A provider gives no superuser.
+            "CREATE DATABASE tenant OWNER tenant",
+            "ALTER SYSTEM SET ssl = on",
+            "SELECT pg_reload_conf()",
+        ):
+            await connection.execute(statement)
+        await connection.close()
+        address = self.addresses["postgres:5432"] = f"127.0.0.1:{server.port}"
+        # As providers hand it out: on its own, `require` would accept any certificate.
+        url = f"postgresql://tenant:{password}@{address}/tenant?sslmode=require"
+        self.managed["FEDGROVE_DATABASE_URL"] = url
+
+    async def _rabbitmq(self, prefix):
+        numbers = (self._port() for _ in range(4))
+        server = _RabbitMQWithTls(prefix, self._folder, self._secrets, *numbers, self.certificates)
+        await server.start(self._supervisor)
+        self.addresses["rabbitmq:5672"] = f"127.0.0.1:{server.port}"
+        url = f"amqps://fedgrove:{self._secrets.rabbitmq}@127.0.0.1:{server.tls_port}/"
+        self.managed["FEDGROVE_BROKER_URL"] = url
+
+    async def _minio(self, prefix):
+        server = MinIO(prefix, self._folder, self._port(), self._secrets.minio)
+        await server.start(self._supervisor)
+        self.addresses["minio:9000"] = f"127.0.0.1:{server.port}"
+
+    async def _seaweedfs(self, weed):
+        home, port = self._folder.subfolder("seaweedfs"), self._port()
+        options = {
+            **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), "127.0.0.1"),
+            **{f"{part}.port": self._port() for part in ("master", "volume", "filer")},
+            **{f"{part}.port.grpc": self._port() for part in ("master", "volume", "filer", "s3")},
+            "dir": home,
+            "master.telemetry": "false",
+            "master.peers": "none",
+            "master.volumeSizeLimitMB": 1024,
+            "volume.max": 32,
+            "volume.minFreeSpace": "100MiB",
+            "filer.localSocket": "filer.sock",
+            "s3": "true",
+            "s3.localSocket": "s3.sock",
+            "s3.port": port,
+            "s3.port.iceberg": 0,
+            "s3.cert.file": self.certificates.cert,
+            "s3.key.file": self.certificates.key,
+        }
+        command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
+        env = {"AWS_ACCESS_KEY_ID": "tenant", "AWS_SECRET_ACCESS_KEY": self._secrets.minio}
+        part = Part(
+            "seaweedfs", command, {**env, "HOME": str(home)}, home, (), None, signal.SIGKILL
+        )
+        await self._supervisor.keep(part, partial(accepts, port))
+        self.managed |= {
+            "FEDGROVE_STORAGE_URL": f"https://127.0.0.1:{port}",
+            "FEDGROVE_STORAGE_ACCESS_KEY": "tenant",
+            "FEDGROVE_STORAGE_SECRET_KEY": self._secrets.minio,
+        }

@@ -1,0 +1,36 @@
+"""The programs that check a deployment. `python -m tests.deploy.tools` installs them."""
+
+import asyncio
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fedgrove_local.install import download
+
+ROOT = Path(__file__).parents[2]
+_PREFIX = ROOT / ".venv-tools"
+_PINS = [
+    "caddy ==2.11.2",
+    "docker-compose ==5.5.1",
+    "kubernetes-helm ==4.2.0",
+    "prometheus ==2.34.0",
+    "seaweedfs ==4.18",
+]
+
+
+def tool(name):
+    path = _PREFIX / "bin" / name
+    if not path.exists():
+        pytest.skip(f"{name} is not installed; run `make tools`")
+    return str(path)
+
+
+def output(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+if __name__ == "__main__":
+    asyncio.run(download(_PINS, _PREFIX))
