@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.access.sockets import closing_code, opened, ticket_of
 from tests.support.federation import failure, npz
 from tests.support.servers import objects, sql
+from tests.support.sockets import closing_code, opened, ticket_of
 from tests.support.waiting import eventually
 
 OBJECTS_OF_BRANCH = """

@@ -13,11 +13,11 @@ import pytest
 from itsdangerous import URLSafeTimedSerializer
 
 from fedgrove_schema.operator_api import OperatorAccess
-from tests.access.sockets import opened, refusal_status, ticket_of
 from tests.support.accounts import PASSWORD, Person
 from tests.support.federation import Federation, api, failure, npz
 from tests.support.replica import extra_replica
 from tests.support.servers import sql
+from tests.support.sockets import opened, refusal_status, ticket_of
 from tests.support.waiting import eventually
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from fedgrove import Unauthorized
-from tests.access.sockets import closing_code, opened, refusal_status, ticket_of
 from tests.support.federation import Leaf, api, data, failure, npz
 from tests.support.servers import objects, sql
+from tests.support.sockets import closing_code, opened, refusal_status, ticket_of
 from tests.support.waiting import eventually
 
 RETIREMENTS = pytest.mark.parametrize("retire", ["rotate_leaf", "revoke_leaf", "delete_leaf"])

@@ -1,4 +1,4 @@
-"""A further API process on a running stack, with settings of its own."""
+"""A further process on a running stack, with settings of its own."""
 
 import os
 import signal
@@ -12,13 +12,13 @@ from tests.support.federation import api, data
 
 
 @contextmanager
-def extra_replica(stack, log, env):
+def extra_replica(stack, log, env, services=("api", "notifier")):
     """Yield its URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener, log.open("w") as output:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         own = {"FEDGROVE_LISTEN_FD": str(listener.fileno()), **env}
         process = subprocess.Popen(
-            [FEDGROVE, "serve", "api", "notifier"],
+            [FEDGROVE, "serve", *services],
             env={**os.environ, **stack.running.settings, **own},
             stdout=output,
             stderr=output,

@@ -13,10 +13,14 @@ def ticket_of(leaf):
     return data(leaf.http.post("/ws/ticket"))
 
 
+def connected(url, ticket):
+    query = f"ticket={ticket['ticket_id']}&request_id={ticket['request_id']}"
+    return connect(f"ws{url.removeprefix('http')}/api/v1/ws?{query}", proxy=None)
+
+
 @contextmanager
 def opened(url, ticket):
-    query = f"ticket={ticket['ticket_id']}&request_id={ticket['request_id']}"
-    with connect(f"ws{url.removeprefix('http')}/api/v1/ws?{query}", proxy=None) as socket:
+    with connected(url, ticket) as socket:
         assert "run_status" in socket.recv(30)
         yield socket
 

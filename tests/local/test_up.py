@@ -1,0 +1,63 @@
+"""`fedgrove up`, as its user meets it."""
+
+import os
+import signal
+import socket
+import stat
+from urllib.parse import urlsplit
+
+import numpy as np
+import psutil
+
+from fedgrove_local.background import background_stack
+from tests.support.command import Command
+from tests.support.federation import Federation, npz
+from tests.support.waiting import eventually
+
+NAMES = {"postgres", "rabbitmq", "minio", "api", "aggregator", "notifier", "expiry-sweeper"}
+
+
+def family(stack):
+    return psutil.Process(stack.running.supervisor.pid).children(recursive=True)
+
+
+def test_status_lists_every_process(cli):
+    rows = cli.json("status")
+    assert {row["name"] for row in rows} == NAMES
+    assert all(psutil.pid_exists(row["pid"]) for row in rows)
+
+
+def test_every_port_is_on_loopback_and_the_secrets_are_private(stack):
+    sockets = [each for process in family(stack) for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets if not each.raddr} <= {"127.0.0.1", "::1"}
+    for name in ("operator.json", "secrets.json", "running.json"):
+        assert stat.S_IMODE((stack.folder.path / name).stat().st_mode) == 0o600
+
+
+def test_what_stops_it_from_starting_is_said_in_one_line(cli, stack, tmp_path):
+    assert "locked by another" in cli.error("up", "--port", 0)
+    taken = urlsplit(stack.access.url).port
+    assert f"port {taken}" in cli.error("up", "--data-dir", "other", "--port", taken)
+    assert "Nothing is running" in cli.error("status", "--data-dir", "other")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        mirror = f"http://127.0.0.1:{unused.getsockname()[1]}/conda-forge"
+        offline = Command(tmp_path, FEDGROVE_CACHE_DIR="cache", FEDGROVE_CONDA_CHANNEL=mirror)
+        failed = offline.run("up", "--data-dir", "other", "--port", 0)
+    assert failed.returncode == 1
+    assert failed.stderr.splitlines()[-1].startswith("Error: The servers could not be downloaded")
+
+
+def test_it_restarts_a_dead_part_stops_cleanly_and_keeps_its_data(tmp_path):
+    with background_stack(tmp_path) as stack:
+        branch = Federation(stack.access, 2)
+        waiting = branch.leaves[0].upload(npz(np.ones(2)))
+        (victim,) = stack.pids("aggregator")
+        os.kill(victim, signal.SIGKILL)
+        eventually(lambda: stack.pids("aggregator") not in ([], [victim]))
+        processes = family(stack)
+    assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+    with background_stack(tmp_path, [f"--port={urlsplit(branch.url).port}"]):
+        branch.leaves[1].upload(npz(np.full(2, 3.0)))
+        assert branch.leaves[0].result(waiting)["layer_0"].tolist() == [2, 2]
