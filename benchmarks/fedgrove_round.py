@@ -128,7 +128,6 @@ def _client(job, credentials, folder):
     return branchkey.Client(
         branchkey.Credentials.from_dict(credentials),
         branchkey.APIConfig(host=credentials["url"], ssl=False),
-        use_websocket=True,
         output_dir=folder,
     )
 

@@ -17,7 +17,6 @@ def published(tmp_path):
         return branchkey.Client(
             credentials=branchkey.Credentials.from_dict(leaf.credentials),
             api_config=branchkey.APIConfig(host=leaf.credentials["url"], ssl=False),
-            use_websocket=True,
             output_dir=str(tmp_path / leaf.id),
             **options,
         )
