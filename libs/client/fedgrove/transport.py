@@ -136,11 +136,17 @@ class Transport:
                 redirect=False,
                 preload_content=False,
             )
+            framed = response.length_remaining is not None or response.chunked
             try:
                 if response.status >= 300:
                     raise self._failure(response, call)
                 self._answered = True
                 return read(response)
+            except errors.ServerError as error:
+                # A connection that ends within the headers looks like an answer with no body.
+                if error.code == "unexpected_answer" and not framed:
+                    raise Interruption(error) from None
+                raise
             finally:
                 response.close()  # Leaves the connection open if the body was read to its end.
                 response.release_conn()
@@ -201,10 +207,13 @@ class _Outage:
         self._deadline = deadline
         self._began: float | None = None
         self._report_after_s = 2.0
+        self._doubtful = 0
 
     def is_hopeless(self, state: tenacity.RetryCallState) -> bool:
         over = self._length_s() >= self._patience_s or not self._deadline.left_s
-        return over or state.attempt_number >= _interruption(state).attempts
+        attempts = _interruption(state).attempts
+        self._doubtful += attempts < math.inf  # Those lost to a plain outage do not count.
+        return over or self._doubtful >= attempts
 
     def pause_s(self, state: tenacity.RetryCallState) -> float:
         backoff_s = tenacity.wait_random_exponential(0.1, max=3)(state)
