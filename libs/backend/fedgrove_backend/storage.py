@@ -90,7 +90,7 @@ class ObjectStore:
 
     def begin_parts(self, object_id: UUID) -> str:
         with self._request("POST", object_id, {"uploads": ""}) as reply:
-            return ElementTree.fromstring(reply.read()).findtext("{*}UploadId", "")
+            return _answer(reply, "UploadId")
 
     def join_parts(self, object_id: UUID, upload_id: str, etags: list[str]) -> None:
         listing = ElementTree.Element("CompleteMultipartUpload")
@@ -100,8 +100,7 @@ class ObjectStore:
             ElementTree.SubElement(part, "ETag").text = etag
         body = Body(ElementTree.tostring(listing))
         with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as reply:
-            if b"<Error>" in reply.read():  # S3 may fail this call after it has sent a 200.
-                raise _refused(reply.status)
+            _answer(reply, "ETag")  # S3 may fail this call after it has sent a 200.
 
     def abandon_parts(self, object_id: UUID, upload_id: str) -> None:
         with contextlib.suppress(LostObject):
@@ -111,7 +110,8 @@ class ObjectStore:
         """Begin to read the bytes `start:stop` of an object."""
         reply = self._request("GET", stored.id, {}, {"Range": f"bytes={start}-{stop - 1}"})
         if reply.headers.get("Content-Range") != f"bytes {start}-{stop - 1}/{stored.size}":
-            reply.close()
+            with reply:  # If the headers were merely cut short, this raises an outage.
+                reply.read_into(memoryview(bytearray(1)))
             raise LostObject(f"object {stored.id} is not of the size that was stored")
         return reply
 
@@ -159,6 +159,13 @@ class ObjectStore:
             if reply.status in (404, 416) and b"NoSuchBucket" not in reply.read():
                 raise LostObject(f"object {object_id} is missing or cut short")
         raise _refused(reply.status)
+
+
+def _answer(reply: Reply, element: str) -> str:
+    with contextlib.suppress(ElementTree.ParseError):
+        if text := ElementTree.fromstring(reply.read().strip()).findtext(f"{{*}}{element}"):
+            return text
+    raise outage(f"no {element} in its answer")
 
 
 def _refused(status: int) -> Unavailable:
