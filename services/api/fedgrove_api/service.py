@@ -24,7 +24,7 @@ from fedgrove_backend.host import Service
 
 
 def build(backend: Backend) -> Service:
-    cache, outcomes = ResultCache(backend.store), Outcomes(backend)
+    cache, outcomes = ResultCache(backend), Outcomes(backend)
     routers: list[APIRouter] = [
         receiving.router(backend, outcomes, cache),
         downloads.router(backend, outcomes, cache),

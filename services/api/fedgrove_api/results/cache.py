@@ -1,6 +1,7 @@
 """Fetches a result from the store once, however many leaves then read it from this process."""
 
 import asyncio
+import contextlib
 import time
 import weakref
 from collections.abc import AsyncIterator
@@ -10,15 +11,18 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from fedgrove_api.results.records import Result
+from fedgrove_backend import audit, branches
+from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
-from fedgrove_schema.leaf_api import RESULT_HEADER
-from fedgrove_schema.problems import Expired
+from fedgrove_schema.leaf_api import MAX_WAIT_S, RESULT_HEADER
+from fedgrove_schema.problems import Expired, Unavailable
 
 NPZ_RESPONSE = {"description": "An .npz archive.", "content": {"application/octet-stream": {}}}
 
 _PIECE_BYTES = 256 * 1024
 _STRIDE_BYTES = 8 * 1024**2
 _KEEP_S = 15
+_LOST = "The stored result is missing or damaged; wait for the next."
 
 
 class _Copy:
@@ -32,13 +36,22 @@ class _Copy:
         weakref.finalize(self, store.spools.give_back, self._spool)
         self._ready = self._crc = 0
         self._fetching: asyncio.Future[None] | None = None
+        self.lost = False
 
-    async def read(self, offset: int) -> bytes:
+    async def read(self, offset: int, patience_s: float) -> bytes:
+        """Return the piece at `offset`, waiting out the store's outage for up to `patience_s`."""
+        give_up_at = time.monotonic() + patience_s
         while self._ready <= offset:
+            self.used_at = time.monotonic()
             # One stride at a time, so that a large result shares the store's threads.
             if self._fetching is None or self._fetching.done():
                 self._fetching = self._store.run(self._fetch)
-            await asyncio.shield(self._fetching)
+            try:
+                await asyncio.shield(self._fetching)
+            except Unavailable:
+                if time.monotonic() >= give_up_at:
+                    raise
+                await asyncio.sleep(0.25)
         return self._spool.read(min(_PIECE_BYTES, self._ready - offset), offset)
 
     def _fetch(self) -> None:
@@ -55,25 +68,20 @@ class _Copy:
 class ResultCache:
     """Holds each branch's most recently read result, for as long as leaves keep reading it."""
 
-    def __init__(self, store: ObjectStore) -> None:
-        self._store = store
+    def __init__(self, backend: Backend) -> None:
+        self._store, self._outbox = backend.store, backend.outbox
         self._copies: dict[UUID, _Copy] = {}
 
-    async def open(self, branch_id: UUID, stored: StoredObject) -> tuple[_Copy, bytes]:
-        """Return a copy with its first piece, which shows that the store has the result."""
-        copy = self._copies.get(branch_id)
-        if copy is None or copy.stored.id != stored.id:
-            copy = self._copies[branch_id] = _Copy(self._store, stored)
-        copy.used_at = time.monotonic()
-        try:
-            return copy, await copy.read(0)
-        except LostObject:
-            raise Expired(
-                "The stored result is missing or damaged; wait for the next.", "result_lost"
-            ) from None
+    async def verify(self, branch_id: UUID, result: Result) -> None:
+        """Raise unless the whole result is there and sound."""
+        copy = self._copy(branch_id, result.stored)
+        await self._read(branch_id, result, copy, result.stored.size - 1, 0)
 
-    async def respond(self, branch_id: UUID, result: Result, status: int = 200) -> Response:
-        copy, first = await self.open(branch_id, result.stored)
+    async def respond(
+        self, branch_id: UUID, result: Result, status: int = 200, patience_s: float = 0
+    ) -> Response:
+        copy = self._copy(branch_id, result.stored)
+        first = await self._read(branch_id, result, copy, 0, patience_s)
         headers = {
             "content-length": str(result.stored.size),
             "content-type": "application/octet-stream",
@@ -87,7 +95,7 @@ class ResultCache:
             yield first
             offset = len(first)
             while offset < result.stored.size:
-                piece = await copy.read(offset)
+                piece = await self._read(branch_id, result, copy, offset, MAX_WAIT_S)
                 offset += len(piece)
                 yield piece
 
@@ -96,3 +104,38 @@ class ResultCache:
     async def evict(self) -> None:
         cutoff = time.monotonic() - _KEEP_S
         self._copies = {key: copy for key, copy in self._copies.items() if copy.used_at > cutoff}
+
+    def _copy(self, branch_id: UUID, stored: StoredObject) -> _Copy:
+        copy = self._copies.get(branch_id)
+        if copy is None or copy.stored.id != stored.id:
+            copy = self._copies[branch_id] = _Copy(self._store, stored)
+        if copy.lost:  # Damage may show only at the end, when it is too late to say so.
+            raise Expired(_LOST, "result_lost")
+        copy.used_at = time.monotonic()
+        return copy
+
+    async def _read(
+        self, branch_id: UUID, result: Result, copy: _Copy, offset: int, patience_s: float
+    ) -> bytes:
+        try:
+            return await copy.read(offset, patience_s)
+        except LostObject as loss:
+            copy.lost = True
+            with contextlib.suppress(*OUTAGES):
+                await self._audit(branch_id, result.info.aggregation_id, loss)
+            raise Expired(_LOST, "result_lost") from None
+
+    async def _audit(self, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
+        async with self._outbox.transaction() as transaction:
+            await branches.lock(transaction, branch_id)
+            if not await transaction.sql.fetchval(
+                """
+                SELECT true FROM audit WHERE branch_id = $1 AND type = 'result.lost'
+                AND detail ->> 'aggregation_id' = $2
+                """,
+                *(branch_id, str(lane_id)),
+            ):
+                message = f"The object store lost data: {loss}. Check the store."
+                await audit.record(
+                    transaction, branch_id, "result.lost", aggregation_id=lane_id, message=message
+                )

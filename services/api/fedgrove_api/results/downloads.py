@@ -13,7 +13,7 @@ from fedgrove_api.results.records import Result
 from fedgrove_backend import receipts
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
-from fedgrove_schema.leaf_api import DownloadLink, Outcome, Reply
+from fedgrove_schema.leaf_api import MAX_WAIT_S, DownloadLink, Outcome, Reply
 from fedgrove_schema.problems import Expired, NotFound
 
 
@@ -22,9 +22,10 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
     link_ttl_s = backend.settings.link_ttl_s
     links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
 
-    async def collect(leaf: Leaf, aggregation_id: UUID) -> Result:
+    async def collect(leaf: Leaf, aggregation_id: UUID, verify: bool = False) -> Result:
         result = await records.find(backend.pool, leaf.branch_id, aggregation_id)
-        await cache.open(leaf.branch_id, result.stored)
+        if verify:
+            await cache.verify(leaf.branch_id, result)
         # The receipt keeps the object, so a link works even if the result expires a moment later.
         await receipts.record(backend.pool, [(aggregation_id, leaf.id)], link_ttl_s)
         return result
@@ -57,7 +58,7 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
     @routes.get("/file/download/{aggregation_id}")
     async def link(aggregation_id: UUID, leaf: CurrentLeaf, origin: Origin) -> Reply[DownloadLink]:
         """A short-lived link to a result, which needs no credentials."""
-        info, stored = await collect(leaf, aggregation_id)
+        info, stored = await collect(leaf, aggregation_id, verify=True)
         claim = [str(leaf.branch_id), info.model_dump(mode="json"), stored.model_dump(mode="json")]
         # Traces leave out the value of a parameter with this name.
         url = f"{origin}{PREFIX}/download?sig={links.dumps(claim)}"
@@ -72,6 +73,8 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
             raise Expired("The link has expired; ask for a new one.") from None
         except BadData:
             raise NotFound("This is not a link that this server gave; ask for a new one.") from None
-        return await cache.respond(UUID(branch_id), Result.from_row({**info, "result": stored}))
+        # The published client saves whatever comes, so a short outage is waited out.
+        result = Result.from_row({**info, "result": stored})
+        return await cache.respond(UUID(branch_id), result, patience_s=MAX_WAIT_S)
 
     return routes
