@@ -29,7 +29,7 @@ def listed(folder: DataFolder) -> Iterator[None]:
             link.unlink()
 
 
-def find(data_dir: Path | None) -> DataFolder:
+def find(data_dir: Path | None, or_default: bool = False) -> DataFolder:
     """Return the folder that was named or else that of the one running stack."""
     if data_dir:
         return DataFolder(data_dir)
@@ -38,6 +38,8 @@ def find(data_dir: Path | None) -> DataFolder:
     if len(running) > 1:
         choices = ", ".join(str(folder.path) for folder in running)
         raise StackError(f"Several stacks are running ({choices}); choose one with --data-dir.")
+    if not running and or_default:
+        return DataFolder()
     if not running:
         raise StackError(
             "No stack is running on this machine; start `fedgrove up`, or name a server in "

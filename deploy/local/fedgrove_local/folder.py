@@ -2,11 +2,12 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import platformdirs
 import psutil
@@ -16,6 +17,8 @@ from pydantic import Field
 from fedgrove_local.errors import StackError
 from fedgrove_schema.model import Model
 from fedgrove_schema.operator_api import OperatorAccess
+
+_UNFINISHED = "unfinished-restore"
 
 
 def _secret() -> str:
@@ -31,12 +34,18 @@ class Secrets(Model):
     admin_api_key: str = Field(default_factory=_secret)
 
 
+def _boot() -> str:
+    file = Path("/proc/sys/kernel/random/boot_id")
+    return file.read_text().strip() if file.exists() else ""
+
+
 class Process(Model):
-    """Its age tells a process from a later one with the same id."""
+    """Its age and its machine's boot tell a process from a later one with the same id."""
 
     names: tuple[str, ...]
     pid: int
     started_after_boot_s: float
+    boot: str = Field(default_factory=_boot)
 
     @classmethod
     def of(cls, pid: int, names: tuple[str, ...] = ()) -> Self:
@@ -44,6 +53,8 @@ class Process(Model):
         return cls(names=names, pid=pid, started_after_boot_s=started)
 
     def alive(self) -> bool:
+        if self.boot != _boot():
+            return False
         try:
             gap_s = Process.of(self.pid).started_after_boot_s - self.started_after_boot_s
             return abs(gap_s) < 0.005 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
@@ -66,6 +77,40 @@ class DataFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Create the folder if need be, and keep every other stack out of it."""
+        with self._locked():
+            if (self.path / _UNFINISHED).exists():
+                raise StackError(
+                    f"A restore into {self.path} was cut short; run `fedgrove restore` again."
+                )
+            yield
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Claim an empty folder, which no stack will run on unless the block succeeds."""
+        mark = self.path / _UNFINISHED
+        if self._contents() and not mark.exists():
+            raise StackError(f"{self.path} is not empty; name a new folder with --data-dir.")
+        with self._locked():
+            mark.touch()
+            self._empty()
+            try:
+                yield
+            except BaseException:
+                self._empty()
+                mark.unlink()
+                raise
+            mark.unlink()
+
+    def _contents(self) -> list[Path]:
+        ignored = ("lock", "lost+found", _UNFINISHED)
+        return [path for path in self.path.glob("*") if path.name not in ignored]
+
+    def _empty(self) -> None:
+        for path in self._contents():
+            (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             held = FileLock(self.path / "lock", blocking=False, mode=0o600).acquire()
@@ -84,8 +129,11 @@ class DataFolder:
     def secrets(self) -> Secrets:
         file = self.path / "secrets.json"
         if not file.exists():
-            write_private(file, Secrets().model_dump_json(indent=2))
+            self.set_secrets(Secrets())
         return Secrets.model_validate_json(file.read_bytes())
+
+    def set_secrets(self, chosen: Secrets) -> None:
+        write_private(self.path / "secrets.json", chosen.model_dump_json(indent=2))
 
     def operator_access(self) -> OperatorAccess:
         try:
@@ -112,13 +160,24 @@ class DataFolder:
 
 
 def write_private(path: Path, text: str) -> None:
+    with private_draft(path) as file:
+        file.write(f"{text}\n".encode())
+
+
+@contextmanager
+def private_draft(path: Path) -> Iterator[IO[bytes]]:
     """Replace a file all at once, with one that only its owner can read."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text + "\n")
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
             file.flush()
             os.fsync(descriptor)
         Path(draft).replace(path)
+        parent = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(parent)
+        finally:
+            os.close(parent)
     finally:
         Path(draft).unlink(missing_ok=True)

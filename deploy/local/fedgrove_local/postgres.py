@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fedgrove_local.folder import DataFolder
@@ -41,9 +42,7 @@ class Postgres:
         if not data.exists():
             await self._create(supervisor, data)
         _hand_over(data)
-        # This stack holds the folder's lock, so the file is stale, whoever has its pid by now.
         pid_file = data / "postmaster.pid"
-        pid_file.unlink(missing_ok=True)
         settings = {
             "listen_addresses": LOOPBACK,
             "port": self.port,
@@ -59,9 +58,15 @@ class Postgres:
         options = [f"--{name}={value}" for name, value in settings.items()]
 
         async def ready() -> bool:
-            return pid_file.exists() and pid_file.read_text().split()[-1:] == ["ready"]
+            try:
+                return pid_file.read_text().split()[-1:] == ["ready"]
+            except FileNotFoundError:
+                return False
 
-        await supervisor.keep(self._part("postgres", data, *options), ready)
+        # This stack holds the folder's lock, so the file is stale, whoever has its pid by now.
+        forget = partial(pid_file.unlink, missing_ok=True)
+        forget()
+        await supervisor.keep(self._part("postgres", data, *options), ready, forget)
 
     async def _create(self, supervisor: Supervisor, data: Path) -> None:
         """Build the cluster beside its place, so that an interruption leaves none half made."""

@@ -34,8 +34,6 @@ class RabbitMQ:
 
     async def start(self, supervisor: Supervisor) -> None:
         home = self.folder.subfolder("rabbitmq")
-        # Messages are only wake-ups, so nothing is lost, and no crash can leave it unable to boot.
-        shutil.rmtree(home / "data", ignore_errors=True)
         self._configure(home)
         env = server_env(
             self.prefix,
@@ -60,7 +58,9 @@ class RabbitMQ:
         await supervisor.keep(epmd, partial(accepts, self.epmd_port))
         script = self.prefix / "lib" / "rabbitmq" / "sbin" / "rabbitmq-server"
         broker = Part("rabbitmq", [script], env, home, ("rabbitmq",), stop_signal=signal.SIGKILL)
-        await supervisor.keep(broker, partial(accepts, self.port))
+        # Messages are only wake-ups, so nothing is lost, and no crash can leave it unable to boot.
+        wipe = partial(shutil.rmtree, home / "data", ignore_errors=True)
+        await supervisor.keep(broker, partial(accepts, self.port), wipe)
 
     def _configure(self, home: Path) -> None:
         settings = {

@@ -25,6 +25,7 @@ _FAILED_STARTS = 3
 @dataclass
 class _Kept:
     part: Part
+    prepare: Callable[[], None]
     task: asyncio.Task[None] | None = None
     child: asyncio.subprocess.Process | None = None
     deaths: int = 0
@@ -45,9 +46,14 @@ class Supervisor:
         finally:
             await self._end(part, child)
 
-    async def keep(self, part: Part, ready: Probe) -> None:
-        """Return once the part serves. From then on it is restarted whenever it dies."""
-        kept = _Kept(part)
+    async def keep(
+        self, part: Part, ready: Probe, prepare: Callable[[], None] = lambda: None
+    ) -> None:
+        """Return once the part serves. From then on it is restarted whenever it dies.
+
+        `prepare` is called before each start.
+        """
+        kept = _Kept(part, prepare)
         self._kept.append(kept)
         kept.task = asyncio.create_task(self._keep(kept))
         deadline = time.monotonic() + _START_S
@@ -69,6 +75,7 @@ class Supervisor:
         while True:
             began = time.monotonic()
             try:
+                kept.prepare()
                 kept.child = await self._spawn(kept.part)
                 cause = f"status {await kept.child.wait()}"
                 await self._end(kept.part, kept.child)
@@ -76,7 +83,7 @@ class Supervisor:
                 cause = str(error)
             kept.deaths += 1
             logger.warning("%s stopped (%s), and is started again", kept.part.label, cause)
-            pause_s = min(2 * pause_s + 0.1, 2) if time.monotonic() - began < 10 else 0
+            pause_s = min(2 * pause_s + 0.1, 1) if time.monotonic() - began < 10 else 0
             await asyncio.sleep(pause_s)
 
     async def _spawn(self, part: Part) -> asyncio.subprocess.Process:
@@ -104,7 +111,12 @@ class Supervisor:
 
 async def end_leftovers(processes: Iterable[Process]) -> None:
     """Stop what a killed supervisor left running on the same data folder."""
-    left = list(processes)
+    left = list(filter(Process.alive, processes))
+    for process in list(left):  # PostgreSQL will not start while a child of the last one lives.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    left.append(Process.of(child.pid))
     for sent in (signal.SIGINT, signal.SIGKILL):
         deadline = time.monotonic() + 3
         for process in filter(Process.alive, left):

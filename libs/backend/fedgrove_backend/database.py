@@ -22,14 +22,22 @@ else:
 #: For a single statement, which needs no transaction.
 Queryable: TypeAlias = Pool | Connection
 
-#: Raised when PostgreSQL is down, starting, stopping, full or too slow.
+#: Raised when PostgreSQL is down, starting, stopping, failing over, full or too slow.
 OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
     asyncpg.InterfaceError,
+    asyncpg.InternalClientError,  # A connection that broke in the middle of a message.
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.PostgresSystemError,
 )
+
+#: A backup holds this advisory lock, and meanwhile no object is deleted.
+BACKUP_LOCK = 0x66656468
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x66656467

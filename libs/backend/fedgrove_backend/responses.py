@@ -2,8 +2,10 @@
 
 import errno
 import logging
+import os
+import shutil
 
-from asyncpg import ForeignKeyViolationError
+from asyncpg import DiskFullError, ForeignKeyViolationError
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -22,6 +24,7 @@ _HTTP_ERRORS = {
     404: (404, "not_found", "There is nothing at this path; the API is described at /docs."),
     405: (405, "method_not_allowed", "This path does not take that method; see /docs."),
 }
+_DISK_FULL = Unavailable("The server's disk is full; ask the operator to make room.", "disk_full")
 
 
 def handle_failures(app: FastAPI) -> None:
@@ -52,7 +55,7 @@ async def _respond(_: Request, error: Exception) -> JSONResponse:
 
 def _as_problem(error: Exception) -> Problem | None:
     if isinstance(error, Problem):
-        return error
+        return _DISK_FULL if error.status == 503 and _has_no_room() else error
     if isinstance(error, RequestValidationError):
         if any(fault["loc"][0] == "path" for fault in error.errors()):
             return NotFound("Nothing has that id; ids are UUIDs.")
@@ -64,9 +67,18 @@ def _as_problem(error: Exception) -> Problem | None:
     if not isinstance(error, database.OUTAGES):
         return None
     logger.warning("A request met an outage: %r", error)
-    if getattr(error, "errno", None) == errno.ENOSPC or getattr(error, "sqlstate", "") == "53100":
-        return Unavailable("The server's disk is full; ask the operator to make room.", "disk_full")
+    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    if full or isinstance(error, DiskFullError) or _has_no_room():
+        return _DISK_FULL
     return Unavailable("The database is unreachable; try again shortly.")
+
+
+def _has_no_room() -> bool:
+    """On one machine, a server that has stopped for want of room shares this process's disk."""
+    try:
+        return shutil.disk_usage(os.environ.get("TMPDIR") or "/tmp").free < 1024**2
+    except OSError:
+        return False
 
 
 def _failure(status: int, code: str, message: str, headers: dict[str, str] | None) -> JSONResponse:

@@ -1,0 +1,1 @@
+"""Carries a stack's records and objects, through one file, to a new data folder."""
