@@ -1,0 +1,1 @@
+"""Does harm to real stacks, from outside."""

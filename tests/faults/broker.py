@@ -1,0 +1,53 @@
+"""Mischief through the broker's own protocol."""
+
+import asyncio
+import contextlib
+
+import aio_pika
+
+EXCHANGE = "fedgrove.events"
+WORK_QUEUES = ("fedgrove.lane.small", "fedgrove.lane.large")
+
+
+@contextlib.asynccontextmanager
+async def _channel(url):
+    async with await aio_pika.connect(url, timeout=30) as connection:
+        yield await connection.channel()
+
+
+async def duplicate(url, seconds, rng):
+    """Record every message for a while, then send them all twice more, shuffled."""
+    async with _channel(url) as channel:
+        exchange = await channel.declare_exchange(EXCHANGE, "topic", durable=True)
+        tap = await channel.declare_queue(exclusive=True)
+        await tap.bind(exchange, "#")
+        await asyncio.sleep(seconds)
+        await tap.unbind(exchange, "#")
+        messages = []
+        while message := await tap.get(no_ack=True, fail=False, timeout=30):
+            messages += [message, message]
+        rng.shuffle(messages)
+        for message in messages:
+            copy = aio_pika.Message(message.body, headers=message.headers)
+            await exchange.publish(copy, message.routing_key, mandatory=False)
+
+
+async def delay(url, seconds):
+    """Take the workers' messages ahead of them, and leave the broker to deliver them late."""
+
+    async def sit_on(_):
+        pass
+
+    async with _channel(url) as channel:
+        for name in WORK_QUEUES:
+            queue = await channel.get_queue(name)
+            await queue.consume(sit_on, arguments={"x-priority": 10})
+        await asyncio.sleep(seconds)
+
+
+async def wipe(url):
+    """Delete the queues and the exchange from under their users, who stay connected."""
+    async with _channel(url) as channel:
+        for name in WORK_QUEUES:
+            await channel.queue_delete(name)
+        await channel.exchange_delete(EXCHANGE)

@@ -1,0 +1,168 @@
+"""A stack to do harm to: `fedgrove up`, and further services that reach it through proxies."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+
+import aio_pika
+import asyncpg
+import httpx
+import psutil
+
+from fedgrove_local import ports
+from fedgrove_local.parts import signal_when_orphaned
+from fedgrove_local.stack import FEDGROVE
+from tests.faults.proxy import Proxy
+from tests.support.federation import api
+from tests.support.servers import sql
+from tests.support.waiting import eventually
+
+SERVERS = {
+    "postgres": "FEDGROVE_DATABASE_URL",
+    "rabbitmq": "FEDGROVE_BROKER_URL",
+    "minio": "FEDGROVE_STORAGE_URL",
+}
+SERVICES = ("api", "aggregator", "expiry-sweeper")
+#: Long enough for a part to start on a busy machine.
+START_S = 150
+
+
+class Replica:
+    """One `fedgrove serve`, started again whenever it dies."""
+
+    def __init__(self, stack, name, **settings):
+        port = next(ports.free_ports())
+        self.name, self.url = name, f"http://{ports.LOOPBACK}:{port}"
+        self._command = [*FEDGROVE, "serve", name, *(["notifier"] if name == "api" else [])]
+        self._env = {**os.environ, **stack.running.settings, **settings}
+        self._env |= {"FEDGROVE_HOST": ports.LOOPBACK, "FEDGROVE_PORT": str(port)}
+        self.log = stack.folder.path / "logs" / f"{name}-{port}.log"
+        self._child, self._closing, self._lock = None, False, threading.Lock()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    @property
+    def pids(self):
+        child = self._child
+        return [child.pid] if child and child.returncode is None else []
+
+    def ready(self):
+        eventually(lambda: answers(f"{self.url}/readyz"), START_S)
+        return self
+
+    def close(self):
+        with self._lock:
+            self._closing = True
+            if self._child:
+                self._child.kill()
+        self._keeper.join()
+
+    def _keep(self):
+        while True:
+            with self._lock, self.log.open("ab") as log:
+                if self._closing:
+                    return
+                self._child = subprocess.Popen(
+                    self._command,
+                    env=self._env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    preexec_fn=signal_when_orphaned(signal.SIGKILL),
+                )
+            self._child.wait()
+
+
+class Cluster:
+    def __init__(self, stack, **settings):
+        self.stack, self.urls = stack, {n: stack.running.settings[v] for n, v in SERVERS.items()}
+        #: What the further replicas reach each server through.
+        self.proxies = {name: Proxy(url) for name, url in self.urls.items()}
+        self._settings = settings | {SERVERS[name]: p.url for name, p in self.proxies.items()}
+        self.replicas = []
+
+    def join(self, name, **settings):
+        self.replicas.append(Replica(self.stack, name, **self._settings | settings))
+        return self.replicas[-1]
+
+    def pids(self, name):
+        joined = [pid for each in self.replicas if each.name == name for pid in each.pids]
+        return [*self.stack.pids(name), *joined]
+
+    def kill(self, name, pids=None, sent=signal.SIGKILL):
+        """Return once the processes are gone."""
+        doomed = _processes(self.pids(name) if pids is None else pids)
+        _signal(doomed, sent)
+        eventually(lambda: not {each.pid for each in doomed} & set(self.pids(name)), START_S)
+
+    @contextlib.contextmanager
+    def frozen(self, name, pids=None):
+        parents = _processes(self.pids(name) if pids is None else pids)
+        _signal(parents, signal.SIGSTOP)
+        children = []
+        try:
+            for parent in parents:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    children += parent.children(recursive=True)
+            _signal(children, signal.SIGSTOP)
+            yield
+        finally:
+            _signal([*children, *parents], signal.SIGCONT)
+
+    def await_return(self, name):
+        """Wait until a part itself is back, whether or not the others have found it yet."""
+        eventually(lambda: self._is_back(name), START_S)
+
+    def close(self):
+        for each in (*self.replicas, *self.proxies.values()):
+            each.close()
+        self.replicas.clear()
+
+    def _is_back(self, name):
+        joined = [each.url for each in self.replicas if each.name == name]
+        try:
+            if name == "postgres":
+                return sql(self.stack, "SELECT 1")
+            if name == "rabbitmq":
+                return asyncio.run(_greets(self.urls[name]))
+            if name == "minio":
+                return answers(f"{self.urls[name]}/minio/health/cluster")
+            own = [
+                f"http://{ports.LOOPBACK}:{socket.laddr.port}"
+                for process in _processes(self.stack.pids(name))
+                for socket in process.net_connections()
+                if socket.status == psutil.CONN_LISTEN
+            ]
+            return own and all(answers(f"{url}/healthz") for url in (*own, *joined))
+        except (OSError, psutil.Error, asyncpg.PostgresError, aio_pika.AMQPException):
+            return False
+
+
+def answers(url):
+    try:
+        with api(url) as http:
+            return http.get(url, timeout=2).status_code == 200
+    except httpx.HTTPError:
+        return False
+
+
+async def _greets(url):
+    await (await aio_pika.connect(url, timeout=5)).close()
+    return True
+
+
+def _processes(pids):
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(pid))
+    return found
+
+
+def _signal(processes, sent):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):  # psutil also refuses a reused id.
+            process.send_signal(sent)

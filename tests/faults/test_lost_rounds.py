@@ -1,0 +1,151 @@
+"""A round whose data is gone, or that kills its worker, fails openly and gives no number."""
+
+import io
+import json
+import time
+
+import numpy as np
+import pytest
+from websockets.sync.client import connect
+
+from fedgrove import UploadDropped
+from fedgrove.errors import ResultExpired
+from tests.support.federation import data, failure, npz
+from tests.support.servers import BUCKET, s3, sql
+
+ADAM = {"current": "fedopt", "server_optimizer": {"name": "adam", "learning_rate": 0.1}}
+HARMS = {
+    "missing": None,
+    "one bit flipped": lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:],
+    "cut short": lambda content: content[:-4],
+    "emptied": lambda _: b"",
+    "grown": lambda content: content + b"\0\0\0\0",
+    "turned to NaN": lambda content: b"\xff" * len(content),
+}
+
+
+def harm(stack, name, how):
+    store = s3(stack)
+    if HARMS[how] is None:
+        store.get_object(BUCKET, name).close()
+        store.remove_object(BUCKET, name)
+    else:
+        content = HARMS[how](store.get_object(BUCKET, name).data)
+        store.put_object(BUCKET, name, io.BytesIO(content), len(content))
+
+
+def model(value, size=1000):
+    return npz(np.full(size, value, np.float32))
+
+
+def check_failed(branch, file_id, cause):
+    outcome = branch.leaves[0].outcome(file_id)
+    assert outcome["status"] == "failed"
+    lane = outcome["aggregation_id"]
+    (entry,) = branch.get("/audit", type="aggregator.failed")
+    assert entry["aggregation_id"] == lane
+    assert cause in entry["message"]
+    assert branch.get("/aggregations")[0]["status"] == "failed"
+    assert branch.get()["run_status"] == "pause"
+    for leaf in branch.leaves:
+        failure(leaf.http.get(f"/file/download/{lane}"), 404)
+        notices = data(leaf.http.get("/notices?after=0"))["notices"]
+        assert [n["type"] for n in notices if n.get("aggregation_id") == lane] == ["notice.lost"]
+
+
+@pytest.mark.parametrize("how", HARMS)
+@pytest.mark.parametrize("service", ["average", "median"])
+def test_a_harmed_upload_fails_its_round_and_the_next_one_is_right(stack, federation, service, how):
+    branch = federation(2, current=service)
+    file_id = branch.leaves[0].upload(model(1))
+    harm(stack, file_id, how)
+    branch.leaves[1].upload(model(3))
+    check_failed(branch, file_id, file_id)
+    branch.set_run("start")
+    assert (branch.round(model(1), model(3))["layer_0"] == 2).all()
+
+
+def test_harm_at_the_end_of_a_large_upload_is_found(stack, federation):
+    branch, size = federation(2), 5_000_000
+    file_id = branch.leaves[0].upload(model(1, size))
+    harm(stack, file_id, "one bit flipped")
+    branch.leaves[1].upload(model(3, size))
+    check_failed(branch, file_id, "checksum")
+
+
+@pytest.mark.parametrize("how", ["missing", "one bit flipped"])
+@pytest.mark.parametrize("part", ["{model,id}", "{slots,2,id}"])
+def test_a_harmed_optimizer_state_fails_the_round(stack, federation, part, how):
+    branch = federation(1, **ADAM)
+    branch.round(model(1))
+    query = f"SELECT run_state #>> '{part}' FROM branches WHERE id = $1"
+    harm(stack, sql(stack, query, branch.id)[0][0], how)
+    check_failed(branch, branch.leaves[0].upload(model(2)), "must be stopped")
+    branch.set_run("stop")
+    branch.set_run("start")
+    assert (branch.round(model(5))["layer_0"] == 5).all()
+
+
+def test_leaves_of_both_clients_are_told(stack, federation):
+    branch = federation(2)
+    ticket = data(branch.leaves[0].http.post("/ws/ticket"))
+    query = f"ticket={ticket['ticket_id']}&request_id={ticket['request_id']}"
+    with connect(f"{branch.url.replace('http', 'ws')}/api/v1/ws?{query}", proxy=None) as socket:
+        harm(stack, branch.leaves[0].upload(model(1)), "missing")
+        with branch.leaves[1].client() as client, pytest.raises(UploadDropped, match="audit"):
+            client.exchange([np.ones(1000, np.float32)], 1)
+        frames = [json.loads(socket.recv(60))["message_type"] for _ in range(3)]
+    assert frames == ["run_status", "aggregation_failed", "run_status"]
+
+
+@pytest.mark.parametrize("how", ["missing", "one bit flipped", "cut short"])
+@pytest.mark.parametrize("size", [1000, 3_000_000])
+def test_a_harmed_result_is_never_served(stack, federation, gates, size, how):
+    branch = federation(1)
+    leaf = branch.leaves[0]
+    with leaf.client() as client:
+        # The API would keep a sound copy of a result that it heard of in time.
+        gate = gates.shut(branch.id, "UPDATE ON lanes", "NEW.status = 'complete'")
+        before = {item.object_name for item in s3(stack).list_objects(BUCKET)}
+        file_id = leaf.upload(model(1, size))
+        gate.await_arrival()
+        (name,) = {item.object_name for item in s3(stack).list_objects(BUCKET)} - before - {file_id}
+        harm(stack, name, how)
+        gate.open()
+        lane = leaf.outcome(file_id)["aggregation_id"]
+        with pytest.raises(ResultExpired, match="missing or damaged"):
+            client.latest(timeout=60)
+    assert failure(leaf.http.get(f"/file/download/{lane}"), 410)["code"] == "result_lost"
+    assert [entry["aggregation_id"] for entry in branch.get("/audit", type="result.lost")] == [lane]
+
+
+def test_a_lane_that_kills_every_worker_fails_and_takes_no_other_with_it(
+    stack, federation, cluster, gates
+):
+    """The bystander is slow, so that it is in hand whenever it can be as the worker dies."""
+    poisoned, bystander = federation(1), federation(1)
+    finishing = ("UPDATE ON lanes", "NEW.status = 'complete'")
+    poison, slowness = (gates.shut(branch.id, *finishing) for branch in (poisoned, bystander))
+    file_id, other_id = (branch.leaves[0].upload(model(7)) for branch in (poisoned, bystander))
+
+    def status(branch):
+        return sql(stack, "SELECT status FROM lanes WHERE branch_id = $1", branch.id)[0][0]
+
+    deaths = 0
+    while status(poisoned) == "pending":
+        if not (poison.is_holding() or slowness.is_holding()):
+            time.sleep(0.05)
+            continue
+        time.sleep(0.3)
+        if poison.is_holding():
+            cluster.kill("aggregator")
+            poison.roll_back()
+            slowness.roll_back()
+            deaths += 1
+            sql(stack, "UPDATE lanes SET lease_until = now() WHERE status = 'pending'")
+        elif deaths:
+            slowness.open()
+    slowness.open()
+    assert deaths <= 5
+    check_failed(poisoned, file_id, "workers in turn died")
+    assert (bystander.leaves[0].result(other_id)["layer_0"] == 7).all()

@@ -1,0 +1,87 @@
+"""What callers see while a server is away, or a connection breaks at the worst moment."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fedgrove import Client
+from tests.faults.proxy import Cut
+from tests.support.federation import Leaf, api, failure, load, npz
+from tests.support.waiting import eventually
+
+
+def cut_once_after(marker):
+    """Return a filter that cuts a connection at the end of `marker`, the first time it comes."""
+    cuts = []
+
+    def cut(piece):
+        if cuts or (at := piece.lower().find(marker)) < 0:
+            return piece
+        cuts.append(at)
+        return Cut(piece[: at + len(marker)])
+
+    return cut, cuts
+
+
+@pytest.fixture
+def joined(cluster):
+    """An API that reaches the servers through proxies."""
+    return cluster.join("api").ready()
+
+
+def through(replica, leaf):
+    return Leaf(leaf.credentials | {"url": replica.url})
+
+
+@pytest.mark.parametrize("marker", [b"http/1.", b"created\r\n", b"content-len", b"\r\n\r\n"])
+def test_the_sdk_rides_through_an_answer_cut_within_its_headers(
+    federation, front, marker, tmp_path
+):
+    branch = federation(1)
+    with Client(branch.leaves[0].credentials | {"url": front.url}) as client:
+        front.to_client, cuts = cut_once_after(marker)
+        client.file_upload(client.save_weights(tmp_path / "a.npz", 1, [np.ones(2)]))
+        assert cuts
+        assert client.queue.get(timeout=60)
+    assert len(branch.get("/aggregations")) == 1
+
+
+def test_outages_are_503_and_cut_answers_of_the_store_are_no_loss(federation, cluster, joined):
+    branch = federation(1)
+    leaf, store = through(joined, branch.leaves[0]), cluster.proxies["minio"]
+
+    for name in ("postgres", "minio"):
+        cluster.proxies[name].refusing = True
+        cluster.proxies[name].cut()
+        response = leaf.post(npz(np.ones(2)))
+        assert failure(response, 503)["code"] == "unavailable"
+        assert response.headers["Retry-After"].isdecimal()
+        cluster.proxies[name].heal()
+    assert branch.get("/aggregations") == []
+
+    # Without its broker an API still takes uploads, and their rounds finish.
+    cluster.proxies["rabbitmq"].refusing = True
+    cluster.proxies["rabbitmq"].cut()
+    lane = leaf.outcome(leaf.upload(npz(np.ones(2))))["aggregation_id"]
+
+    store.to_client, cuts = cut_once_after(b"content-range: byt")
+    failure(leaf.http.get(f"/file/download/{lane}"), 503)
+    assert cuts
+    assert load(leaf.download(lane))["layer_0"].tolist() == [1, 1]
+
+    store.to_client, cuts = cut_once_after(b"200 ok\r\n")  # The answer that begins a large object.
+    failure(leaf.post(npz(np.ones(2_500_000))), 503)
+    assert cuts
+
+    # A link from another replica works, though the store is away when it is fetched.
+    other = branch.leaves[0]
+    link = other.link(other.outcome(other.upload(npz(np.full(2, 5.0))))["aggregation_id"])
+    store.refusing = True
+    store.cut()
+    refused = store.refusals
+    with ThreadPoolExecutor(1) as threads, api(joined.url) as http:
+        download = threads.submit(http.get, link.replace(branch.url, joined.url))
+        eventually(lambda: store.refusals > refused + 1)
+        store.heal()
+        assert load(download.result().content)["layer_0"].tolist() == [5, 5]
