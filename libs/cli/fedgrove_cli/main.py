@@ -10,6 +10,8 @@ from fedgrove_cli import (
     audit,
     branches,
     demo,
+    describe,
+    fields,
     leaves,
     results,
     runs,
@@ -25,7 +27,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # They would print local variables, tokens among them.
 )
-for commands in (demo, stacks, trees, branches, leaves, runs, results, accounts, audit, serving):
+for commands in (
+    demo,
+    stacks,
+    trees,
+    branches,
+    leaves,
+    runs,
+    results,
+    fields,
+    describe,
+    accounts,
+    audit,
+    serving,
+):
     app.add_typer(commands.app)
 
 

@@ -1,0 +1,124 @@
+"""`fedgrove describe`: pooled statistics from a site's file."""
+
+import csv
+import warnings
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgrove_cli.options import AsJson
+from fedgrove_cli.output import fail, print_json, report
+
+app = typer.Typer()
+
+Names = list[str] | None
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+@app.command()
+def describe(
+    file: Annotated[Path, typer.Argument(dir_okay=False, help="CSV, Excel (.xlsx) or Parquet.")],
+    credentials: Annotated[
+        Path | None, typer.Option(envvar="FEDGROVE_CREDENTIALS", help="The leaf's JSON file.")
+    ] = None,
+    columns: Annotated[Names, typer.Option(metavar="A,B", help="The numeric columns.")] = None,
+    categories: Annotated[
+        Names, typer.Option(metavar="A,B", help="The columns to count by category.")
+    ] = None,
+    missing: Annotated[
+        Names,
+        typer.Option(
+            metavar="[COLUMN=]MARK", help="A mark for a missing value, such as ? or chol=0."
+        ),
+    ] = None,
+    percentiles: Annotated[str, typer.Option(metavar="P,Q", help="Out of 100.")] = "25,50,75",
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Narrow percentiles down to single records.")
+    ] = False,
+    min_count: Annotated[
+        int, typer.Option(min=1, help="The fewest values for which anything is shared.")
+    ] = 10,
+    bins: Annotated[int | None, typer.Option(min=1, help="Also pool histograms.")] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Save the histograms as a PNG, SVG or PDF file."),
+    ] = None,
+    names: Annotated[
+        Names, typer.Option(metavar="A,B", help="All columns' names, for a file with no header.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet.")] = None,
+    decimal: Annotated[
+        DecimalMark | None, typer.Option(help="The decimal mark, if the numbers do not show it.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="A CSV file's, such as cp1250.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would leave the site, and send nothing.")
+    ] = False,
+    log: Annotated[
+        Path, typer.Option(dir_okay=False, help="The file to which all that is sent is added.")
+    ] = Path("fedgrove-describe.jsonl"),
+    timeout: Annotated[
+        float | None, typer.Option(min=0, help="Seconds to wait for the other sites.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pool statistics with the other sites, which run this too. Only the named columns are used."""
+    if not all(map(find_spec, ("charset_normalizer", "matplotlib", "openpyxl", "polars"))):
+        fail("This command needs the libraries that read tables: pip install 'fedgrove[tables]'.")
+    from fedgrove import AnalyticsWarning, Client
+    from fedgrove.analytics import federated, job
+    from fedgrove.analytics.question import Question
+    from fedgrove_cli.describe import pictures, rehearsal, tables
+
+    counted = _listed(categories)
+    measured = [name for name in _listed(columns) if name not in counted]
+    if not measured and not counted:
+        fail("Name the columns to share, with --columns or --categories; no other is used.")
+    if not credentials and not dry_run:
+        fail("Give the leaf's credentials file with --credentials, or try it with --dry-run.")
+    if plot:
+        pictures.check(plot, bool(counted or bins))
+    if log.exists() and any(
+        path and path.exists() and log.samefile(path) for path in (file, credentials)
+    ):
+        fail(f"The log would be written into {log}; choose another file with --log.")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", AnalyticsWarning)
+        warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
+        question = Question(
+            [_percentile(each) for each in _listed([percentiles])],
+            categories=counted,
+            bins=bins,
+            exact=exact,
+            min_count=min_count,
+        )
+        form = tables.Form(_listed(names), sheet, encoding, decimal and decimal.value)
+        table = tables.read(file, measured, counted, missing or [], form)
+        if dry_run:
+            accounts = job.rehearse(table, question)
+            return print_json(accounts) if as_json else rehearsal.show(accounts)
+        with Client(credentials) as client:
+            description = federated.describe(client, table, question, timeout, log)
+    report(description.to_dict(), as_json, f"{description}\nWhat this site sent is in {log}.")
+    return pictures.save(description, plot) if plot else None
+
+
+def _listed(options: Names) -> list[str]:
+    """Split at commas. A name that has one is put in double quotes."""
+    rows = csv.reader((" ".join(each.split()) for each in options or []), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def _percentile(text: str) -> float:
+    try:
+        return float(text.removesuffix("%"))
+    except ValueError:
+        fail(f"The percentile {text!r} is not a number; write them as in 0.5,50,99.5.")

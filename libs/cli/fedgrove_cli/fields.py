@@ -1,0 +1,184 @@
+"""The commands that give a per-field branch's fields their operations."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedgrove_cli.connection import connect, open_branch
+from fedgrove_cli.options import AsJson, BranchName, DataDir
+from fedgrove_cli.output import cell, fail, print_json, print_table, report, show
+
+if TYPE_CHECKING:
+    from fedgrove import Operator
+    from fedgrove_schema.operator_api import Branch, DiscoveredField, FieldVariant
+
+app = typer.Typer(name="field", help="A per-field branch's fields.", no_args_is_help=True)
+
+_MOST_NAMED = 8
+
+
+@app.command("list")
+def list_fields(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """List the fields that the leaves have sent, with who sent each and its operation."""
+    operator, found, _ = _open(data_dir, branch)
+    fields = operator.fields(found.id)
+    if as_json or not fields:
+        return show(fields, as_json, None, "No fields yet: have every leaf upload once.")
+    names = {leaf.id: leaf.name for leaf in operator.leaves(found.id)}
+    everyone = {leaf for field in fields for leaf in field.leaves}
+    rows = [
+        {
+            "name": field.name,
+            "shape": variant.shape,
+            "dtype": variant.dtype,
+            "sent_by": _few([names.get(leaf, str(leaf)) for leaf in variant.leaves], 4) or None,
+            "operation": field.operation,
+            "suggested": None if field.operation else field.suggested,
+            "fault": _fault(field, [names.get(i, str(i)) for i in everyone - set(field.leaves)]),
+        }
+        for field in fields
+        for variant in _variants(field)
+    ]
+    print_table(rows)
+    return typer.echo(f"\n{_next_step(branch, found, fields)}")
+
+
+@app.command()
+def assign(
+    branch: BranchName,
+    pairs: Annotated[
+        list[str], typer.Argument(metavar="FIELD=OPERATION...", help="Such as n_cases=sum.")
+    ],
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save an operation for some fields, and keep the other fields' operations."""
+    chosen = {}
+    for pair in pairs:
+        name, _, operation = pair.rpartition("=")
+        if not name:
+            fail(f"{pair!r} is not FIELD=OPERATION; see `fedgrove field operations`.")
+        chosen[name] = operation.strip().lower()
+    operator, found, saved = _open(data_dir, branch)
+    _save(operator, found, branch, saved | chosen, f"Saved {_few(list(chosen))}.", as_json)
+    for each in operator.operations():
+        if each.caveat and each.name in chosen.values():
+            typer.echo(f"Note on {each.name}: {each.caveat}", err=True)
+
+
+@app.command()
+def accept(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """Save the suggested operation of each save_analytics field that has none yet."""
+    operator, found, saved = _open(data_dir, branch)
+    chosen = {
+        field.name: field.suggested
+        for field in operator.fields(found.id)
+        if field.suggested and not field.operation and not field.partial
+    }
+    done = f"Saved {len(chosen):,} suggestions." if chosen else "There is no suggestion to save."
+    _save(operator, found, branch, saved | chosen, done, as_json)
+
+
+@app.command()
+def unassign(
+    branch: BranchName,
+    names: Annotated[list[str], typer.Argument(metavar="FIELD...")],
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the operations of fields that the leaves no longer send."""
+    operator, found, saved = _open(data_dir, branch)
+    if unknown := [name for name in names if name not in saved]:
+        fail(f"{unknown[0]!r} has no operation to remove; see `fedgrove field list`.")
+    kept = {name: saved[name] for name in saved.keys() - names}
+    _save(operator, found, branch, kept, f"Removed {_few(names)}.", as_json)
+
+
+@app.command()
+def operations(data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """List the operations that a field can have."""
+    offered = connect(data_dir).operations()
+    lines = [f"{each.name}\n    {each.description} {each.caveat or ''}".strip() for each in offered]
+    report(offered, as_json, "\n".join(lines))
+
+
+@app.command()
+def refusal(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """Show why the last refused round was refused, and what to do next."""
+    from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE
+
+    operator, found = open_branch(data_dir, branch)
+    entry = next(operator.audit(found.id, REFUSAL_AUDIT_TYPE), None)
+    if as_json or entry is None:
+        return report(entry, as_json, "No round of this branch has been refused.")
+    details = entry.model_dump()
+    typer.echo(f"Refused at {cell(entry.at)}, in run {details['run_number']}.")
+    typer.echo("\n".join(map(cell, details["message"].splitlines())) + "\n")
+    if str(next(operator.aggregations(found.id)).id) != details["aggregation_id"]:
+        return typer.echo("Later rounds have closed since; see `fedgrove result list`.")
+    about_the_map = details["reason"] in ("unassigned_field", "field_absent")
+    if about_the_map and found.service.current == "per-field":
+        return typer.echo(_next_step(branch, found, operator.fields(found.id)))
+    return typer.echo(f"Next, once that is corrected: {_resume(branch, found)}")
+
+
+def _open(data_dir: Path | None, branch: str) -> tuple["Operator", "Branch", dict[str, str]]:
+    operator, found = open_branch(data_dir, branch)
+    if found.service.current != "per-field":
+        fail(f"Only a per-field branch has operations, and this is {found.service.current!r}.")
+    return operator, found, found.service.field_primitives
+
+
+def _save(
+    operator: "Operator",
+    found: "Branch",
+    branch: str,
+    assigned: Mapping[str, str],
+    done: str,
+    as_json: bool,
+) -> None:
+    found = operator.assign(found.id, assigned)
+    if as_json:
+        return print_json({"field_primitives": assigned})
+    return typer.echo(f"{done}\n{_next_step(branch, found, operator.fields(found.id))}")
+
+
+def _variants(field: "DiscoveredField") -> "Sequence[DiscoveredField | FieldVariant]":
+    return field.variants if field.variants else [field]
+
+
+def _fault(field: "DiscoveredField", lacking: list[str]) -> str | None:
+    if not field.leaves:
+        return "sent by no leaf"
+    if field.partial:
+        return f"not sent by {_few(sorted(lacking), 4)}"
+    return "the leaves differ" if field.variants else None
+
+
+def _next_step(branch: str, found: "Branch", fields: list["DiscoveredField"]) -> str:
+    steps, quoted = [], shlex.quote(branch)
+    if odd := [field.name for field in fields if field.partial or field.variants]:
+        steps.append(f"At the sites, make every leaf send {_few(odd)} alike; no operation helps.")
+    absent = [field.name for field in fields if not field.leaves]
+    if absent and len(absent) < len(fields):
+        steps.append(f"No leaf sent {_few(absent)}: fedgrove field unassign {quoted} FIELD...")
+    blank = [field for field in fields if not field.operation and not field.partial]
+    if any(field.suggested for field in blank):
+        steps.append(f"Save the suggestions: fedgrove field accept {quoted}")
+    if own := [field.name for field in blank if not field.suggested]:
+        steps.append(f"Decide on {_few(own)}: fedgrove field assign {quoted} FIELD=OPERATION...")
+    return "\n".join([*steps, f"{'Then' if steps else 'Next'}: {_resume(branch, found)}"])
+
+
+def _resume(branch: str, found: "Branch") -> str:
+    if found.run_status == "start":
+        return "have the leaves upload."
+    return f"fedgrove run start {shlex.quote(branch)}"
+
+
+def _few(names: list[str], most: int = _MOST_NAMED) -> str:
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(map(cell, names[:most])) + more
