@@ -19,7 +19,7 @@ from fedgrove_aggregator.windows import WINDOW_BYTES, Inputs, combine
 from fedgrove_backend.branches import RunState
 from fedgrove_backend.object_writer import ObjectWriter
 from fedgrove_backend.storage import ObjectStore, StoredObject
-from fedgrove_backend.telemetry import tracer
+from fedgrove_backend.telemetry import span
 from fedgrove_schema.archive.writer import ArchiveWriter
 from fedgrove_schema.layout import Layout, name_order
 from fedgrove_schema.refusals import Refusal
@@ -51,7 +51,7 @@ async def aggregate(store: ObjectStore, job: Job) -> Combined | Refusal:
     is_fixed = [not learning and sender.layout.is_fixed for sender in senders]
     method, fixed = FIXED if all(is_fixed) else method_for(service), any(is_fixed)
 
-    with tracer.start_as_current_span("check layouts"):
+    with span("check layouts"):
         lane = Lane(senders, job.model_layout)
         disagreements, misfits = lane.disagreements(method), lane.misfits(method)
     if disagreements:
@@ -111,7 +111,7 @@ async def _write(
 ) -> _Written | None:
     """Store the result and the next state. After a fault, read on only to find the others."""
     async with AsyncExitStack() as stack:
-        stack.enter_context(tracer.start_as_current_span("combine"))
+        stack.enter_context(span("combine"))
         archive = ArchiveWriter(plan.result.fields)
         count = 2 + combiner.step.slot_count if combiner.step else 1
         result, *state = [
@@ -125,7 +125,7 @@ async def _write(
                     await writer.write(values.view(np.uint8).data)
         if lost or faults:
             return None
-        with tracer.start_as_current_span("finish writing"):
+        with span("finish writing"):
             await result.write(archive.finish())
             return _Written(await result.finish(), [await writer.finish() for writer in state])
 

@@ -1,11 +1,13 @@
 """Puts the aggregator together."""
 
+from fedgrove_aggregator.observing import count_from_zero
 from fedgrove_aggregator.worker import Worker
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.host import Service
 
 
 def build(backend: Backend) -> Service:
+    count_from_zero()
     worker = Worker(backend)
     # Each lane in hand holds one window of memory, and a small lane's window is small.
     backend.bus.work("lane.small", worker.handle, at_once=4)

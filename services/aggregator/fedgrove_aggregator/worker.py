@@ -6,6 +6,7 @@ import logging
 
 from fedgrove_aggregator import jobs, rounds, verdicts
 from fedgrove_aggregator.jobs import Lease
+from fedgrove_aggregator.observing import observed
 from fedgrove_aggregator.verdicts import Failed, Verdict
 from fedgrove_backend import telemetry
 from fedgrove_backend.backend import OUTAGES, Backend
@@ -33,18 +34,18 @@ class Worker:
         lane_id = event.body.aggregation_id
         try:
             if lease := await jobs.claim(pool, lane_id, lease_s, _TRUSTED):
-                await self._hold(lease, event.traceparent)
+                await self._hold(lease)
             elif await jobs.attempts_made(pool, lane_id) in _SUSPECT:
                 async with self._suspect:
                     if lease := await jobs.claim(pool, lane_id, lease_s, _SUSPECT):
-                        await self._hold(lease, event.traceparent)
+                        await self._hold(lease)
         except OUTAGES as outage:  # The sweeper announces the lane again.
             logger.warning("Aggregation %s must wait for a server: %r", lane_id, outage)
 
-    async def _hold(self, lease: Lease, traceparent: str | None) -> None:
+    async def _hold(self, lease: Lease) -> None:
         pool, lease_s = self._backend.pool, self._backend.settings.lease_s
         self._leases.add(lease)
-        work = asyncio.create_task(self._work(lease, traceparent))
+        work = asyncio.create_task(self._work(lease))
         try:
             while not (await asyncio.wait([work], timeout=lease_s / 4))[0]:
                 with contextlib.suppress(*OUTAGES):
@@ -80,18 +81,16 @@ class Worker:
         with contextlib.suppress(*OUTAGES):
             await jobs.give_back(self._backend.pool, lease)
 
-    async def _work(self, lease: Lease, traceparent: str | None) -> None:
+    async def _work(self, lease: Lease) -> None:
         job = await jobs.load(self._backend.pool, lease)
         if job is None:
             return
-        parents = (upload.traceparent for upload in job.uploads)
-        with telemetry.tracer.start_as_current_span(
-            "aggregate",
-            telemetry.context_of(traceparent),
-            links=[telemetry.link_to(parent) for parent in parents if parent],
-            attributes={"fedgrove.aggregation_id": str(lease.lane_id)},
-        ):
-            await verdicts.record(self._backend.outbox, lease, await self._judge(lease, job))
+        async with observed(self._backend.pool, lease, job):
+            verdict = await self._judge(lease, job)
+            with telemetry.span("commit"):
+                await verdicts.record(self._backend.outbox, lease, verdict)
+            outcome = type(verdict).__name__.lower()
+            logger.info("Aggregation %s has its verdict: %s", lease.lane_id, outcome)
 
     async def _judge(self, lease: Lease, job: jobs.Job) -> Verdict:
         if lease.attempt > MAX_ATTEMPTS:

@@ -1,8 +1,8 @@
 """Deletes what has expired. An object goes first and its row is marked after, so none is leaked."""
 
-from collections.abc import Iterable
 from uuid import UUID
 
+from fedgrove_backend import meters
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.receipts import CATCH_UP_S
 
@@ -21,7 +21,7 @@ async def delete_uploads(backend: Backend) -> None:
         """,
         BATCH,
     ):
-        await delete_objects(backend, (row[0] for row in rows))
+        await delete_objects(backend, "upload", [row[0] for row in rows])
         # It waits for no lock, so it cannot deadlock. A row that it skips gets the next turn.
         await backend.pool.execute(
             """
@@ -47,14 +47,15 @@ async def delete_results(backend: Backend) -> None:
         """,
         BATCH,
     ):
-        await delete_objects(backend, (row[1] for row in rows))
+        await delete_objects(backend, "result", [row[1] for row in rows])
         await backend.pool.execute(
             "UPDATE lanes SET result = NULL WHERE id = ANY($1)", [row[0] for row in rows]
         )
 
 
-async def delete_objects(backend: Backend, object_ids: Iterable[UUID]) -> None:
+async def delete_objects(backend: Backend, kind: str, object_ids: list[UUID]) -> None:
     await backend.store.run(backend.store.delete, *object_ids)
+    meters.swept.add(len(object_ids), {"kind": kind})
 
 
 async def trim_records(backend: Backend) -> None:

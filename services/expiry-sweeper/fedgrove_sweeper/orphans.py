@@ -25,7 +25,7 @@ async def scan(backend: Backend) -> None:
 async def delete_garbage(backend: Backend) -> None:
     query = "SELECT object_id FROM garbage WHERE delete_at <= now() LIMIT $1"
     while due := [row[0] for row in await backend.pool.fetch(query, BATCH)]:
-        await delete_objects(backend, await _unreferenced(backend.pool, due))
+        await delete_objects(backend, "unreferenced", await _unreferenced(backend.pool, due))
         await backend.pool.execute("DELETE FROM garbage WHERE object_id = ANY($1)", due)
 
 

@@ -3,10 +3,12 @@
 from fedgrove_backend.backend import Backend, every
 from fedgrove_backend.host import Service
 from fedgrove_sweeper import expiry, lanes, orphans
+from fedgrove_sweeper.vitals import Chore, Vitals
 
 
 def build(backend: Backend) -> Service:
-    turns = [
+    vitals = Vitals()
+    turns: list[tuple[float, Chore]] = [
         (0.25, lanes.settle_due),
         (1, lanes.announce_abandoned),
         (0.5, expiry.delete_uploads),
@@ -14,6 +16,7 @@ def build(backend: Backend) -> Service:
         (1, orphans.delete_garbage),
         (60, expiry.trim_records),
         (backend.settings.orphan_scan_s, orphans.scan),
+        (5, vitals.measure_backlog),
     ]
-    chores = [every(interval_s, chore, backend) for interval_s, chore in turns]
+    chores = [every(pause_s, vitals.watched(chore, pause_s), backend) for pause_s, chore in turns]
     return Service(chores=[*chores, every(1, backend.outbox.relay)])

@@ -141,7 +141,8 @@ class Hub:
 
 def _deal(event: Event, listeners: list[_Listener]) -> None:
     assert isinstance(event.body, Notice)
-    with telemetry.tracer.start_as_current_span("notify", telemetry.context_of(event.traceparent)):
+    parent = telemetry.context_of(event.traceparent)
+    with telemetry.span("notify", parent, {"fedgrove.sockets": len(listeners)}):
         frame = frame_for(event.body)
         for listener in listeners:
             if listener.position < event.position:

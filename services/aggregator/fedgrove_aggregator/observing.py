@@ -1,0 +1,82 @@
+"""Tells a round's story to traces and metrics. With both off, none of this runs."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import Any, get_args
+
+from opentelemetry import trace
+
+from fedgrove_aggregator.jobs import Job, Lease
+from fedgrove_backend import meters, round_traces, telemetry
+from fedgrove_backend.backend import OUTAGES
+from fedgrove_backend.database import Pool
+from fedgrove_schema.refusals import Reason
+
+
+def count_from_zero() -> None:
+    """A counter that first appears at 1 shows no increase, so its first event would be missed."""
+    for status in ("complete", "refused", "failed"):
+        meters.rounds.add(0, {"status": status})
+    for reason in get_args(Reason):
+        meters.refusals.add(0, {"reason": reason})
+
+
+@contextlib.asynccontextmanager
+async def observed(pool: Pool, lease: Lease, job: Job) -> AsyncIterator[None]:
+    """Wrap one worker's attempt. The one that ends the round reports the round as a whole."""
+    if not telemetry.signals:
+        yield
+        return
+    began_ns, parent = time.time_ns(), round_traces.under_root(lease.lane_id)
+    with telemetry.span("aggregate", parent, {"fedgrove.attempt": lease.attempt}):
+        yield
+    ended_ns = time.time_ns()
+    with contextlib.suppress(*OUTAGES):
+        # As ages, because the database's clock need not agree with this one.
+        lane = await pool.fetchrow(
+            """
+            SELECT status, round, refusal ->> 'reason' AS reason,
+                date_part('epoch', finished_at - opened_at) AS since_opened_s,
+                date_part('epoch', finished_at - closed_at) AS since_closed_s
+            FROM lanes
+            WHERE id = $1 AND lease_id = $2 AND status IN ('complete', 'refused', 'failed')
+            """,
+            *(lease.lane_id, lease.id),
+        )
+        if lane:
+            _report(lease, job, lane, began_ns, ended_ns)
+
+
+def _report(lease: Lease, job: Job, lane: Any, began_ns: int, ended_ns: int) -> None:
+    closed_ns = min(ended_ns - int(lane["since_closed_s"] * 1e9), began_ns)
+    opened_ns = min(ended_ns - int(lane["since_opened_s"] * 1e9), closed_ns)
+    meters.rounds.add(1, {"status": lane["status"]})
+    if lane["reason"]:
+        meters.refusals.add(1, {"reason": lane["reason"]})
+    meters.round_duration.record((ended_ns - opened_ns) / 1e9)
+    meters.straggler_wait.record((closed_ns - opened_ns) / 1e9)
+    meters.queue_lag.record((began_ns - closed_ns) / 1e9)
+    meters.aggregation_duration.record((ended_ns - began_ns) / 1e9)
+
+    facts = {
+        "aggregation_id": str(lease.lane_id),
+        "branch_id": str(lease.branch_id),
+        "service": job.branch.service.current,
+        "run_number": job.branch.run_number,
+        "leaves": len(job.uploads),
+        **{name: lane[name] for name in ("status", "round", "reason") if lane[name]},
+    }
+    attributes = {f"fedgrove.{name}": value for name, value in facts.items()}
+    root = round_traces.start_root(lease.lane_id, opened_ns, attributes)
+    if lane["status"] != "complete":
+        telemetry.mark_failed(root, lane["reason"] or lane["status"])
+    uploads = [
+        telemetry.link_to(upload.traceparent, {"fedgrove.leaf_id": str(upload.sender.leaf_id)})
+        for upload in job.uploads
+        if upload.traceparent
+    ]
+    inside = trace.set_span_in_context(root)
+    round_traces.add_past_span("gather uploads", inside, opened_ns, closed_ns, uploads)
+    round_traces.add_past_span("wait in queue", inside, closed_ns, began_ns)
+    root.end(ended_ns)
