@@ -61,7 +61,8 @@ class Rehearsal:
         dns = DNSServer(self, "127.0.0.1", port=0, logger=DNSLogger(logf=lambda _: None))
         dns.start_thread()
         try:
-            self.gateway = self._start_gateway(dns.server.server_address[1])
+            self._gateway_env["GATEWAY_DNS"] = f"127.0.0.1:{dns.server.server_address[1]}"
+            self.gateway = self._start_gateway({})
             output(*self.command("migrate"), env=self.env("migrate"))
             self._await_ready([self._start(service) for service in SERVICES * 2])
             yield self
@@ -80,10 +81,7 @@ class Rehearsal:
     def replace(self, replicas):
         """Stop replicas as an engine does, and start new ones, at new addresses."""
         self.stop(replicas)
-        self.start([replica.service for replica in replicas])
-
-    def start(self, services):
-        self._await_ready([self._start(service) for service in services])
+        self._await_ready([self._start(replica.service) for replica in replicas])
 
     def stop(self, replicas):
         for replica in replicas:
@@ -91,6 +89,11 @@ class Rehearsal:
         for replica in replicas:
             assert replica.process.wait(120) == 0
             self.replicas.remove(replica)
+
+    def restart_gateway(self, **settings):
+        self.gateway.process.kill()
+        self.gateway.process.wait()
+        self.gateway = self._start_gateway(settings)
 
     def logs(self, name="*"):
         return "".join(path.read_text() for path in self.folder.glob(f"{name}.log"))
@@ -110,9 +113,8 @@ class Rehearsal:
         )
         return self.replicas[-1]
 
-    def _start_gateway(self, dns_port):
-        own = {"GATEWAY_BIND": GATEWAY, "GATEWAY_DNS": f"127.0.0.1:{dns_port}"}
-        env = {**self._gateway_env, **own, "HOME": str(self.folder)}
+    def _start_gateway(self, settings):
+        env = {**self._gateway_env, **settings, "GATEWAY_BIND": GATEWAY, "HOME": str(self.folder)}
         command = [tool("caddy"), "run", "--config", ROOT / "deploy/gateway/Caddyfile"]
         gateway = Replica("gateway", GATEWAY, self._spawn("gateway", command, env))
         eventually(lambda: self._serves(gateway, "8080/"))

@@ -1,0 +1,160 @@
+"""The Helm chart, as `helm` renders it from each file of example values."""
+
+import subprocess
+from functools import cache
+from importlib.metadata import version
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from fedgrove_backend.settings import Settings
+from tests.deploy.manifests import (
+    CHART,
+    SERVICES,
+    ComposeProject,
+    helm_command,
+    of_kind,
+    pod_environment,
+    pods,
+    render,
+)
+from tests.deploy.tools import ROOT, output
+
+EXAMPLES = sorted(path.name.removesuffix("-values.yaml") for path in CHART.glob("ci/*.yaml"))
+#: Kubernetes has no schema for these.
+CUSTOM = {"ScaledObject", "TriggerAuthentication", "PrometheusRule"}
+rendered = cache(render)
+
+
+def selects(selector, labels):
+    return selector["matchLabels"].items() <= labels.items() and all(
+        labels.get(each["key"]) in each["values"] for each in selector.get("matchExpressions", ())
+    )
+
+
+def selected(documents, selector):
+    everything = pods(documents).items()
+    return {name for name, pod in everything if selects(selector, pod["metadata"]["labels"])}
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_it_lints_and_fits_the_schemas(example):
+    output(*helm_command("lint --strict", example))
+    for document in rendered(example):
+        if document["kind"] not in CUSTOM:
+            kubernetes_validate.validate(document, "1.33", strict=True)
+
+
+def test_the_laptops_servers_fit_the_schemas_and_the_secret_that_make_env_writes(tmp_path):
+    documents = list(yaml.safe_load_all((CHART.parent / "laptop-servers.yaml").read_text()))
+    project = ComposeProject(tmp_path, "localhost")
+    secrets = {"fedgrove": project.variables()}
+    for document in documents:
+        kubernetes_validate.validate(document, "1.33", strict=True)
+    for name, pod in pods(documents).items():
+        same = project.services()[name]
+        assert pod["spec"]["containers"][0]["image"] == same["image"]
+        assert pod_environment(pod, secrets).items() <= same["environment"].items()
+    settings = " ".join(pod_environment(pods(rendered("laptop"))["migrate"], secrets).values())
+    open_ports = of_kind(rendered("laptop"), "NetworkPolicy")[0]["spec"]["egress"][1]["ports"]
+    for service in of_kind(documents, "Service"):
+        port = service["spec"]["ports"][0]["port"]
+        assert f"{service['metadata']['name']}:{port}" in settings
+        assert port in [each["port"] for each in open_ports]
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_every_pod_is_restricted_and_every_service_probed_and_budgeted(example):
+    documents, known = rendered(example), Settings.model_fields
+    assert pods(documents).keys() == {*SERVICES, "migrate"}
+    for name, pod in pods(documents).items():
+        spec, container = pod["spec"], pod["spec"]["containers"][0]
+        assert container["image"].endswith(f":{version('fedgrove')}")
+        assert spec["securityContext"]["runAsNonRoot"]
+        assert spec["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+        assert not spec["automountServiceAccountToken"]
+        assert container["securityContext"] == {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        }
+        assert container["resources"]["limits"]["memory"]
+        probes = {key for key in container if key.endswith("Probe")}
+        assert len(probes) == (0 if name == "migrate" else 3)
+        names = [each["name"] for each in container["env"] if each["name"].startswith("FEDGROVE_")]
+        assert all(each.removeprefix("FEDGROVE_").lower() in known for each in names)
+        assert ("FEDGROVE_ADMIN_API_KEY" in names) == (name == "migrate")
+    budgets = [each["spec"]["selector"] for each in of_kind(documents, "PodDisruptionBudget")]
+    assert sorted(map(tuple, (selected(documents, each) for each in budgets))) == sorted(
+        (name,) for name in SERVICES
+    )
+
+
+def test_the_ingress_routes_as_the_gateway_does():
+    documents = rendered("minimal")
+    (ingress,) = of_kind(documents, "Ingress")
+    services = {each["metadata"]["name"]: each["spec"] for each in of_kind(documents, "Service")}
+    (rule,) = ingress["spec"]["rules"]
+    routes = {}
+    for path in rule["http"]["paths"]:
+        service = services[path["backend"]["service"]["name"]]
+        routes[path["path"]] = selected(documents, {"matchLabels": service["selector"]})
+    assert routes == {"/api/v1/ws": {"notifier"}, "/": {"api"}}
+    assert (
+        "@notifier path /api/v1/ws /api/v1/ws/*" in (ROOT / "deploy/gateway/Caddyfile").read_text()
+    )
+    assert ingress["spec"]["tls"] == [{"hosts": [rule["host"]], "secretName": "fedgrove-tls"}]
+
+
+def test_only_the_api_and_the_notifier_can_be_reached():
+    documents = rendered("production")
+    everything, gateway = (each["spec"] for each in of_kind(documents, "NetworkPolicy"))
+    assert selected(documents, everything["podSelector"]) == {*SERVICES, "migrate"}
+    assert everything["policyTypes"] == ["Ingress", "Egress"]
+    assert "ingress" not in everything
+    assert {"port": 9443, "protocol": "TCP"} in everything["egress"][1]["ports"]
+    assert selected(documents, gateway["podSelector"]) == {"api", "notifier"}
+
+
+def test_an_upgrade_leaves_the_number_of_replicas_to_the_autoscalers():
+    documents = rendered("production")
+    scalers = of_kind(documents, "HorizontalPodAutoscaler", "ScaledObject")
+    scaled = {each["spec"]["scaleTargetRef"]["name"] for each in scalers}
+    assert scaled == {"fedgrove-api", "fedgrove-notifier", "fedgrove-aggregator"}
+    for each in of_kind(documents, "Deployment"):
+        assert ("replicas" in each["spec"]) == (each["metadata"]["name"] not in scaled)
+
+
+def test_the_alerts_are_those_of_the_compose_profile():
+    (rules,) = of_kind(rendered("production"), "PrometheusRule")
+    assert rules["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert rules["metadata"]["labels"]["release"] == "prometheus"
+
+
+def test_values_reach_a_service_as_they_were_written(tmp_path):
+    env = {"FEDGROVE_MAX_UPLOAD_BYTES": 8_000_000_000, "OTEL_X": 'a: "b"\n{{ c }}', "OTEL_Y": False}
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump({"env": env}))
+    documents = render("minimal", f"--values={tmp_path / 'values.yaml'}", release="r" * 53)
+    given = pods(documents)["api"]["spec"]["containers"][0]["env"]
+    found = {each["name"]: each["value"] for each in given if each["name"] in env}
+    assert found == env | {"FEDGROVE_MAX_UPLOAD_BYTES": "8000000000", "OTEL_Y": "false"}
+    assert max(len(each["metadata"]["name"]) for each in documents) <= 63
+
+
+@pytest.mark.parametrize(
+    ("example", "option", "named"),
+    [
+        (None, "api.replicas=1", "publicUrl"),
+        ("minimal", "publicUrl=http://fedgrove.example.org", "publicUrl"),
+        ("minimal", "storage.url=http://minio:9000", "serverTls.required"),
+        ("minimal", "api.replica=3", "replica"),
+        ("minimal", "aggregator.replicas=0", "replicas"),
+        ("production", "api.replicas=20", "maxReplicas"),
+    ],
+)
+def test_bad_values_are_named(example, option, named):
+    command = helm_command("template fedgrove", example, "--set", option)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode
+    assert named in done.stderr
