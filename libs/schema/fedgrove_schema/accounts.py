@@ -39,6 +39,9 @@ class AdminChange(Request):
 
 class NewPassword(Request):
     password: Password = Field(repr=False)
+    current_password: str | None = Field(
+        None, repr=False, max_length=1024, description="Only a browser's session must give it."
+    )
 
 
 class SignInLink(Model):

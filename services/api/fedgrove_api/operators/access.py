@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedgrove_api.context import Servers
+from fedgrove_api.operators.sessions import CSRF_HEADER, SessionCookie
 from fedgrove_backend.database import Queryable
 from fedgrove_backend.tokens import token_hash
 from fedgrove_schema.accounts import ROLES, Role
@@ -20,6 +21,9 @@ class Caller(NamedTuple):
     id: UUID
     name: str
     is_admin: bool
+    #: The hash of the session's token, for an operator who is in the dashboard.
+    session: bytes | None = None
+    by_link: bool = False
 
     def require_admin(self) -> None:
         if not self.is_admin:
@@ -68,9 +72,30 @@ def _granted(kind: str, place_id: UUID, caller: Caller, role: Role | None, metho
     return grant
 
 
+async def signed_in(database: Queryable, cookie: SessionCookie) -> Caller:
+    row = await database.fetchrow(
+        """
+        SELECT o.id, o.name, is_admin, token_hash, by_link
+        FROM sessions JOIN operators o ON o.id = operator_id
+        WHERE token_hash = $1 AND expires_at > now()
+        """,
+        token_hash(cookie.token),
+    )
+    if row is None:
+        raise Unauthorized("You are signed out; sign in again.")
+    return Caller(*row)
+
+
 async def _operator(
-    backend: Servers, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+    request: Request,
+    backend: Servers,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
 ) -> Caller:
+    if bearer is None and CSRF_HEADER in request.headers:  # The dashboard's pages call the API too.
+        cookie = SessionCookie(request, backend)
+        caller = await signed_in(backend.pool, cookie)
+        cookie.require_own_page()
+        return caller
     row = await backend.pool.fetchrow(
         """
         WITH used AS (

@@ -3,7 +3,7 @@
 from typing import Annotated, NamedTuple
 from uuid import UUID
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 
 from fedgrove_api.context import PREFIX, Limit, Origin, Servers
 from fedgrove_api.operators import passwords
@@ -15,7 +15,7 @@ from fedgrove_backend.outbox import Transaction
 from fedgrove_backend.tokens import new_token, token_hash
 from fedgrove_schema.accounts import Account, AdminChange, NewAccount, NewPassword, SignInLink
 from fedgrove_schema.leaf_api import Reply
-from fedgrove_schema.problems import Conflict, NotFound
+from fedgrove_schema.problems import Conflict, Forbidden, NotFound
 
 router = APIRouter(prefix=PREFIX, tags=["accounts"])
 
@@ -101,15 +101,28 @@ async def delete_account(managed: ManagedAccount, backend: Servers) -> Reply[str
 
 
 @router.put("/accounts/{account_id}/password")
-async def set_password(body: NewPassword, managed: ManagedAccount, backend: Servers) -> Reply[str]:
-    """Set the password for the dashboard. It ends the account's sessions and sign-in links."""
+async def set_password(
+    body: NewPassword, managed: ManagedAccount, backend: Servers, request: Request
+) -> Reply[str]:
+    """Set the password for the dashboard. It ends the account's other sessions, and its links."""
+    caller = managed.caller
+    if caller.session and not caller.by_link:  # Someone else may have found the browser open.
+        current = body.current_password or ""
+        if not await passwords.check(backend, caller.name, current, request):
+            raise Forbidden("That is not your current password; type it again.", "wrong_password")
     password_hash = await passwords.hash_of(body.password)
     async with backend.outbox.transaction() as transaction:
         sql, account_id = transaction.sql, managed.account.id
         query = "UPDATE operators SET password_hash = $2 WHERE id = $1"
         await sql.execute(query, account_id, password_hash)
-        for table in ("sessions", "sign_in_links"):
-            await sql.execute(f"DELETE FROM {table} WHERE operator_id = $1", account_id)
+        await sql.execute(
+            """
+            WITH links AS (DELETE FROM sign_in_links WHERE operator_id = $1),
+            own AS (UPDATE sessions SET by_link = false WHERE operator_id = $1 AND token_hash = $2)
+            DELETE FROM sessions WHERE operator_id = $1 AND token_hash IS DISTINCT FROM $2
+            """,
+            *(account_id, caller.session),
+        )
         await managed.audit(transaction, "account.password_set")
     return Reply(data="set")
 

@@ -11,6 +11,7 @@ from fedgrove_api.results import records
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Aggregation
+from fedgrove_schema.problems import NotFound
 
 _SELECT = """
     SELECT id, run_number, round, skipped, refusal, opened_at, closed_at, finished_at, expires_at,
@@ -31,9 +32,20 @@ async def list_aggregations(
     return Reply(data=[Aggregation(**row) for row in rows])
 
 
+async def get_aggregation(
+    aggregation_id: UUID, branch: OwnBranch, backend: Servers
+) -> Reply[Aggregation]:
+    """One closed lane."""
+    row = await backend.pool.fetchrow(f"{_SELECT} AND id = $2", branch.id, aggregation_id)
+    if row is None:
+        raise NotFound("This branch has no such aggregation; check its id.")
+    return Reply(data=Aggregation(**row))
+
+
 def router(cache: ResultCache) -> APIRouter:
     routes = APIRouter(prefix=f"{PREFIX}/branches/{{branch_id}}/aggregations", tags=["operator"])
     routes.get("")(list_aggregations)
+    routes.get("/{aggregation_id}")(get_aggregation)
 
     @routes.get("/{aggregation_id}/result", response_class=Response, responses={200: NPZ_RESPONSE})
     async def download_result(

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
+from fastapi import Request
 
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.tokens import token_hash
@@ -28,9 +29,10 @@ async def hash_of(password: str) -> str:
     return await asyncio.wrap_future(_HASHING.submit(_ARGON2.hash, _spelled(password)))
 
 
-async def check(backend: Backend, name: str, password: str, address: str) -> UUID | None:
+async def check(backend: Backend, name: str, password: str, request: Request) -> UUID | None:
     """Return the account's id if this is its password. An unknown name takes just as long."""
     login, limit = login_of(name), backend.settings.sign_in_attempts
+    address = request.client.host if request.client else ""
     by_address, by_name = token_hash(f"address {address}"), token_hash(f"name {login}")
     # Counted before the check, so that guesses made all at once are all counted.
     await _count(backend, by_address, limit * _NAMES_PER_ADDRESS)

@@ -1,0 +1,35 @@
+"""The pages for one's own account, and for an admin's view of them all."""
+
+from uuid import UUID
+
+from fastapi import Response
+
+from fedgrove_api.dashboard.pages import SignedIn, page_router
+from fedgrove_api.operators import accounts, keys
+from fedgrove_schema.accounts import MIN_PASSWORD
+from fedgrove_schema.operator_api import MAX_PAGE
+
+router = page_router()
+
+_A_PAGE = 50
+
+
+@router.get("/account")
+async def own_account(visit: SignedIn) -> Response:
+    return await account(visit.caller.id, visit)
+
+
+@router.get("/accounts/{account_id}")
+async def account(account_id: UUID, visit: SignedIn) -> Response:
+    managed = await accounts.manage(account_id, visit.caller, visit.backend)
+    held = (await keys.list_keys(managed, visit.backend, MAX_PAGE)).data
+    return await visit.render(
+        "account.html", account=managed.account, keys=held, min_password=MIN_PASSWORD
+    )
+
+
+@router.get("/accounts")
+async def all_accounts(visit: SignedIn, before: UUID | None = None) -> Response:
+    found = (await accounts.list_accounts(visit.caller, visit.backend, _A_PAGE + 1, before)).data
+    older = found[_A_PAGE - 1].id if found[_A_PAGE:] else None
+    return await visit.render("accounts.html", accounts=found[:_A_PAGE], before=before, older=older)

@@ -1,0 +1,110 @@
+"""The geometry of charts. Positions are percentages, so that a chart fits any width."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+Series = Mapping[int, float]
+
+
+class Tick(NamedTuple):
+    at: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: list[Tick]
+
+    @classmethod
+    def over(cls, values: Iterable[float], label: Callable[[float], str] | None = None) -> Self:
+        """Return an axis whose ends are round numbers."""
+        low, high = min(every := list(values)), max(every)
+        if high - low <= max(abs(low) * 1e-9, 1e-300):
+            margin = max(abs(low) / 10, 1e-290) if low else 1
+            low, high = low - margin if low else 0, high + margin
+        step = _round_step((high - low) / 4)
+        first, last = math.floor(low / step), math.ceil(high / step)
+        digits = max(len(str(max(abs(first), abs(last)))) + 1, 5)
+        label = label or (lambda value: f"{value:,.{digits}g}")
+        marks = range(first, last + 1)
+        ticks = [Tick(100 * (mark - first) / (last - first), label(mark * step)) for mark in marks]
+        return cls(first * step, last * step, ticks)
+
+    @classmethod
+    def of_rounds(cls, first: int, last: int, margin: float = 0) -> Self:
+        margin = margin or (0.5 if first == last else 0)
+        axis = cls(first - margin, last + margin, [])
+        step = max(int(_round_step(max(last - first, 1) / 5)), 1)
+        marks = range(-(-first // step) * step, last + 1, step)
+        axis.ticks.extend(Tick(axis.at(mark), f"{mark:,}") for mark in marks)
+        return axis
+
+    def at(self, value: float) -> float:
+        return round(100 * ((value - self.low) / (self.high - self.low)), 2)
+
+
+class Mark(NamedTuple):
+    """A line, band or set of bars, with the class that colours it."""
+
+    style: str
+    label: str
+    path: str
+
+
+class Column(NamedTuple):
+    """The strip in which pointing shows a round's values."""
+
+    left: float
+    width: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    note: str
+    #: The latest value, which stands beside the title.
+    latest: str
+    x: Axis
+    y: Axis
+    marks: list[Mark]
+    columns: list[Column]
+
+
+def line(x: Axis, y: Axis, series: Series) -> str:
+    points = _points(x, y, series)
+    return f"M{'L'.join(points)}h0"  # With round caps, even a lone point shows.
+
+
+def band(x: Axis, y: Axis, lows: Series, highs: Series) -> str:
+    return f"M{'L'.join(_points(x, y, highs) + _points(x, y, lows)[::-1])}Z"
+
+
+def bars(x: Axis, y: Axis, bottoms: Series, tops: Series, width: float) -> str:
+    return "".join(
+        f"M{x.at(at) - width / 2:.2f} {100 - y.at(bottoms[at]):.2f}V{100 - y.at(top):.2f}"
+        f"h{width:.2f}V{100 - y.at(bottoms[at]):.2f}Z"
+        for at, top in tops.items()
+    )
+
+
+def columns(x: Axis, texts: Mapping[int, str]) -> list[Column]:
+    middles = [x.at(at) for at in texts]
+    edges = [0, *((a + b) / 2 for a, b in zip(middles, middles[1:], strict=False)), 100]
+    return [
+        Column(round(left, 2), round(right - left, 2), text)
+        for left, right, text in zip(edges, edges[1:], texts.values(), strict=False)
+    ]
+
+
+def _points(x: Axis, y: Axis, series: Series) -> list[str]:
+    return [f"{x.at(at)} {100 - y.at(value):.2f}" for at, value in sorted(series.items())]
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * each for each in (1, 2, 5, 10, 20) if power * each >= least * 0.85)

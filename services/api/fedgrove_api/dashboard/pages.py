@@ -1,0 +1,128 @@
+"""What every page has in common: its visitor, its headers, its template and its failures."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+
+from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.dashboard import assets, wording
+from fedgrove_api.operators.access import Caller, signed_in
+from fedgrove_api.operators.sessions import CSRF_HEADER, SessionCookie
+from fedgrove_backend.backend import OUTAGES, Backend
+from fedgrove_backend.responses import as_problem
+from fedgrove_schema.problems import Problem, Unauthorized
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {"api": PREFIX, "static": f"/static/{assets.VERSION}"}
+_TEMPLATES.filters |= {
+    "ago": wording.ago,
+    "counted": wording.count,
+    "duration": wording.duration,
+    "listing": wording.listing,
+    "number": wording.number,
+    "size": wording.size,
+}
+
+
+class Unchanged(Exception):
+    """The browser's copy of a live page is up to date."""
+
+
+@dataclass(frozen=True)
+class Page:
+    request: Request
+    backend: Backend
+    #: For the template, beside what the route gives it.
+    shared: dict[str, Any]
+
+    async def render(self, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+        values = {"path": self.request.url.path, "url_with": self.url_with} | self.shared | values
+        # In a thread, so that a long page does not keep the event loop from the leaves.
+        text = await asyncio.to_thread(lambda: _TEMPLATES.get_template(template).render(values))
+        return HTMLResponse(text, status)
+
+    def url_with(self, suffix: str = "", /, **changed: object) -> str:
+        query = {**self.request.query_params, **changed}
+        given = urlencode({name: value for name, value in query.items() if value})
+        return f"{self.request.url.path}{suffix}{'?' if given else ''}{given}"
+
+
+@dataclass(frozen=True)
+class Visit(Page):
+    caller: Caller
+
+
+async def _page(request: Request, backend: Servers) -> Page:
+    return Page(request, backend, {"csrf": SessionCookie(request, backend).csrf_token})
+
+
+AnyPage = Annotated[Page, Depends(_page)]
+
+
+async def _visit(page: AnyPage) -> Visit:
+    caller = await signed_in(page.backend.pool, SessionCookie(page.request, page.backend))
+    return Visit(page.request, page.backend, page.shared | {"me": caller}, caller)
+
+
+SignedIn = Annotated[Visit, Depends(_visit)]
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def respond(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except Unchanged:
+                response = Response(status_code=204)
+            except (Problem, RequestValidationError, *OUTAGES) as error:
+                # A script wants the API's form of error.
+                if CSRF_HEADER in request.headers or request.method != "GET":
+                    raise
+                response = await _explain(request, error)
+            response.headers.update(_HEADERS)
+            return response
+
+        return respond
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    page = await _page(request, request.app.state.backend)
+    if isinstance(error, Unauthorized):
+        wanted = page.url_with()
+        query = "" if wanted == "/" else f"?{urlencode({'next': wanted})}"
+        return RedirectResponse(f"/sign-in{query}", 303)
+    problem = as_problem(error)
+    assert problem
+    return await page.render("error.html", problem.status, problem=problem)
+
+
+page_router = partial(APIRouter, route_class=_PageRoute, include_in_schema=False)

@@ -1,0 +1,74 @@
+"""The tree or branch that a page is about, and what stands at the top of all its pages."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import Depends
+
+from fedgrove_api.dashboard import refusals
+from fedgrove_api.dashboard.pages import SignedIn, Unchanged, Visit
+from fedgrove_api.operators import branches, leaves, trees
+from fedgrove_api.operators.access import Grant, branch_grant, tree_grant
+from fedgrove_backend.database import one_row
+from fedgrove_schema.operator_api import Branch, Leaf
+
+#: A live page is drawn again this often even if nothing happened, for who is connected.
+_REDRAW_S = 10
+
+
+@dataclass(frozen=True)
+class TreeVisit(Visit):
+    grant: Grant
+
+
+@dataclass(frozen=True)
+class BranchVisit(TreeVisit):
+    branch: Branch
+
+    async def leaves(self) -> list[Leaf]:
+        """Return them all, oldest first."""
+        return (await leaves.list_leaves(self.grant, self.backend, limit=2**31)).data[::-1]
+
+
+async def _tree(tree_id: UUID, visit: SignedIn) -> TreeVisit:
+    grant = await tree_grant(visit.backend.pool, visit.caller, tree_id, visit.request.method)
+    tree = (await trees.get_tree(grant, visit.backend)).data
+    shared = visit.shared | {"tree": tree, "grant": grant}
+    return TreeVisit(visit.request, visit.backend, shared, visit.caller, grant)
+
+
+async def _branch(branch_id: UUID, visit: SignedIn) -> BranchVisit:
+    pool, request = visit.backend.pool, visit.request
+    grant = await branch_grant(pool, visit.caller, branch_id, request.method)
+    # Read before the rest, so that what happens meanwhile changes the next pulse.
+    row = await one_row(
+        pool,
+        """
+        SELECT concat_ws(
+            '-', last_position,
+            (SELECT max(id) FROM audit WHERE branch_id = $1),
+            (SELECT max(id) FROM metrics WHERE branch_id = $1)
+        ), (SELECT count(*) FROM leaves WHERE branch_id = $1 AND token_hash IS NOT NULL)
+        FROM branches WHERE id = $1
+        """,
+        branch_id,
+    )
+    pulse = f"{row[0]}-{time.time() // _REDRAW_S:.0f}"
+    if request.headers.get("x-pulse") == pulse:
+        raise Unchanged
+    branch = await branches.load(pool, branch_id)
+    shared = visit.shared | {
+        "tree": (await trees.get_tree(grant._replace(id=branch.tree_id), visit.backend)).data,
+        "branch": branch,
+        "grant": grant,
+        "pulse": pulse,
+        "leaf_count": row[1],
+        "loss": await refusals.standing(pool, branch),
+    }
+    return BranchVisit(request, visit.backend, shared, visit.caller, grant, branch)
+
+
+AtTree = Annotated[TreeVisit, Depends(_tree)]
+AtBranch = Annotated[BranchVisit, Depends(_branch)]

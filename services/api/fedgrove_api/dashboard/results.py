@@ -1,0 +1,87 @@
+"""A per-field result as tables: the statistics of `save_analytics` columns, and other fields."""
+
+import asyncio
+import io
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedgrove_aggregation import bundles
+from fedgrove_aggregation.bundles import ColumnStatistics
+from fedgrove_aggregation.operations import suggested_operation
+from fedgrove_api.dashboard import wording
+from fedgrove_api.dashboard.places import BranchVisit
+from fedgrove_api.dashboard.slices import Slice
+from fedgrove_api.results import records
+from fedgrove_backend.storage import LostObject
+from fedgrove_schema.layout import Array, fixed_operation
+from fedgrove_schema.operator_api import Aggregation
+from fedgrove_schema.problems import Problem
+
+_MOST_BYTES, _MOST_VALUES = 16 * 1024**2, 12
+
+
+@dataclass(frozen=True)
+class Tables:
+    #: Why there is nothing to show, if there is not.
+    note: str = ""
+    columns: dict[str, ColumnStatistics] = field(default_factory=dict)
+    #: Each other field's operation and values.
+    fields: dict[str, tuple[str, str]] = field(default_factory=dict)
+    page: Slice[str] | None = None
+
+
+async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int) -> Tables | None:
+    """Return None for a model, which is no table."""
+    backend = visit.backend
+    # The settings may have changed since, and the audit log has them as they were.
+    operations = await backend.pool.fetchval(
+        """
+        SELECT detail -> 'service' -> 'field_primitives' FROM audit
+        WHERE branch_id = $1 AND type LIKE 'branch.%' AND at <= $2 ORDER BY id DESC LIMIT 1
+        """,
+        *(visit.grant.id, found.finished_at),
+    )
+    if operations is None:
+        return None
+    try:
+        stored = (await records.find(backend.pool, visit.grant.id, found.id)).stored
+        if stored.size > _MOST_BYTES:
+            return Tables(f"At {wording.size(stored.size)}, it is too large to show; download it.")
+        content = await backend.store.run(
+            lambda: b"".join(backend.store.read(stored, 0, stored.size, 2**20))
+        )
+    except (Problem, LostObject) as error:
+        return Tables(f"It cannot be read. {error}")
+    return await asyncio.to_thread(_tables, content, operations, page, size)
+
+
+def _tables(content: bytes, operations: dict[str, str], page: int, size: int) -> Tables:
+    with np.load(io.BytesIO(content)) as archive:
+        names = [name for name in archive.files if not fixed_operation(name)]
+        if not names:
+            return Tables("This is one step of describe, from which the sites derive their table.")
+        # Under any other operations, a column's six fields would give plausible wrong numbers.
+        pooled = [name for name in names if operations.get(name) == suggested_operation(name)]
+        columns = {column: bundles.field_names(column) for column in bundles.columns_in(pooled)}
+        bundled = {name for six in columns.values() for name in six}
+        rows = Slice.of([*columns, *(name for name in names if name not in bundled)], page, size)
+        tables = Tables(page=rows)
+        for index, name in enumerate(rows.rows, (rows.number - 1) * size):
+            plain = columns[name] if index < len(columns) else [name]
+            if index < len(columns) and (statistics := bundles.derive([archive[n] for n in plain])):
+                tables.columns[name] = statistics
+                continue
+            for each in plain:
+                tables.fields[each] = operations.get(each, ""), _written(archive[each])
+    return tables
+
+
+def _written(values: Array) -> str:
+    first = values.reshape(-1)[:_MOST_VALUES]
+    words = [str(each)[:200] for each in first]  # NumPy's str is the shortest that is exact.
+    if values.size == 1:
+        return words[0]
+    more = f", … {values.size - len(words):,} more" if values.size > len(words) else ""
+    shape = f" in the shape {values.shape}" if values.ndim > 1 else ""
+    return f"[{', '.join(words)}{more}]{shape}"

@@ -1,0 +1,93 @@
+"""The list of a branch's rounds, the page of one, and the download of its result."""
+
+from collections import defaultdict
+from uuid import UUID
+
+from fastapi import APIRouter, Response
+
+from fedgrove_api.dashboard import refusals, results
+from fedgrove_api.dashboard.pages import page_router
+from fedgrove_api.dashboard.places import AtBranch, BranchVisit
+from fedgrove_api.dashboard.slices import PageNumber, Slice
+from fedgrove_api.dashboard.trends import numbers_in
+from fedgrove_api.operators import aggregations
+from fedgrove_api.results import records
+from fedgrove_api.results.cache import ResultCache
+from fedgrove_schema.operator_api import Aggregation
+
+router = page_router(prefix="/branches/{branch_id}/rounds")
+
+_A_PAGE, _MOST_METRICS = 25, 12
+
+
+class Summary(Aggregation):
+    leaf_names: list[str]
+
+
+async def summaries(visit: BranchVisit, limit: int, before: UUID | None = None) -> list[Summary]:
+    found = (await aggregations.list_aggregations(visit.grant, visit.backend, limit, before)).data
+    query = "SELECT id, name FROM leaves WHERE branch_id = $1"
+    names = {row[0]: row[1] for row in await visit.backend.pool.fetch(query, visit.grant.id)}
+    return [
+        Summary.model_construct(**dict(each), leaf_names=[names[leaf] for leaf in each.leaves])
+        for each in found
+    ]
+
+
+@router.get("")
+async def all_rounds(visit: AtBranch, before: UUID | None = None) -> Response:
+    found = await summaries(visit, _A_PAGE + 1, before)
+    older = found[_A_PAGE - 1].id if found[_A_PAGE:] else None
+    return await visit.render(
+        "branch_rounds.html", rounds=found[:_A_PAGE], before=before, older=older
+    )
+
+
+@router.get("/{aggregation_id}")
+async def one_round(
+    aggregation_id: UUID, visit: AtBranch, page: PageNumber = 1, leaves: PageNumber = 1
+) -> Response:
+    pool = visit.backend.pool
+    found = (await aggregations.get_aggregation(aggregation_id, visit.grant, visit.backend)).data
+    # A leaf may report on a result that it had no part in.
+    rows = await pool.fetch(
+        """
+        SELECT l.id, name, u.created_at AS arrived_at, size FROM leaves l
+        LEFT JOIN uploads u ON u.leaf_id = l.id AND lane_id = $2 AND status = 'held'
+        WHERE l.branch_id = $1
+        AND (u.id IS NOT NULL OR l.id IN (SELECT leaf_id FROM metrics WHERE lane_id = $2))
+        ORDER BY arrival, name
+        """,
+        *(visit.grant.id, aggregation_id),
+    )
+    shown = Slice.of([dict(row) for row in rows], leaves, 50)
+    reported: dict[str, dict[UUID, float]] = defaultdict(dict)
+    for leaf_id, mode, data in await pool.fetch(
+        "SELECT leaf_id, mode, data FROM metrics WHERE lane_id = $1 AND leaf_id = ANY($2) ORDER BY id",
+        *(aggregation_id, [row["id"] for row in shown.rows]),
+    ):
+        for name, value in numbers_in(data):
+            reported[f"{name} ({mode})"][leaf_id] = value
+    lost, complete = found.status in ("refused", "failed"), found.status == "complete"
+    return await visit.render(
+        "branch_round.html",
+        round=found,
+        uploads=shown,
+        reported=dict(sorted(reported.items())[:_MOST_METRICS]),
+        own_loss=await refusals.of_round(pool, visit.grant.id, found.id) if lost else None,
+        result=await results.tabulate(visit, found, page, 100) if complete else None,
+    )
+
+
+def downloads(cache: ResultCache) -> APIRouter:
+    routes = page_router(prefix=router.prefix)
+
+    @routes.get("/{aggregation_id}/result.npz")
+    async def download(aggregation_id: UUID, visit: AtBranch) -> Response:
+        result = await records.find(visit.backend.pool, visit.grant.id, aggregation_id)
+        response = await cache.respond(visit.grant.id, result)
+        name = f"run-{result.info.run_number}-round-{result.info.round}.npz"
+        response.headers["content-disposition"] = f'attachment; filename="{name}"'
+        return response
+
+    return routes

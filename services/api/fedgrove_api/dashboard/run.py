@@ -1,0 +1,84 @@
+"""A branch's first page: the open lane, the charts, and the latest rounds."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Response
+
+from fedgrove_api.dashboard import results, rounds, trends
+from fedgrove_api.dashboard.pages import page_router
+from fedgrove_api.dashboard.places import AtBranch, BranchVisit
+from fedgrove_api.dashboard.trends import Span
+from fedgrove_schema.model import Model
+from fedgrove_schema.operator_api import Leaf
+from fedgrove_schema.services import PerField
+
+router = page_router()
+
+_MOST_CHARTS, _RECENT_ROUNDS = 5, 50
+
+
+class _View(Model):
+    """What the charts are to show."""
+
+    run: Annotated[int, Query(ge=0, lt=2**31)] = 0
+    span: Literal["all", "recent"] = "all"
+    metric: str = ""
+    leaf: str = ""
+
+
+@router.get("/branches/{branch_id}")
+async def run(visit: AtBranch, view: Annotated[_View, Query()]) -> Response:
+    pool, branch = visit.backend.pool, visit.branch
+    leaves = await visit.leaves()
+    latest = await rounds.summaries(visit, 6)
+    analytics = isinstance(branch.service, PerField)
+    newest = next((each for each in latest if each.round), None)
+    shown = newest if analytics and newest and newest.status == "complete" else None
+    return await visit.render(
+        "branch_run.html",
+        uploaded=[leaf for leaf in leaves if leaf.uploaded],
+        awaited=[leaf for leaf in leaves if not (leaf.uploaded or leaf.revoked)],
+        opened_at=await pool.fetchval(
+            """
+            SELECT opened_at FROM lanes
+            WHERE branch_id = $1 AND status = 'open' AND isfinite(opened_at)
+            """,
+            branch.id,
+        ),
+        rounds=latest,
+        shown=shown,
+        result=shown and await results.tabulate(visit, shown, 1, 12),
+        view=view,
+        **await _charts(visit, view, leaves),
+    )
+
+
+async def _charts(visit: BranchVisit, view: _View, leaves: list[Leaf]) -> dict[str, Any]:
+    pool, branch = visit.backend.pool, visit.branch
+    rows = await pool.fetch(
+        """
+        SELECT run, (SELECT max(round) FROM lanes WHERE branch_id = $1 AND run_number = run)
+        FROM generate_series($2::int, greatest($2 - 200, 1), -1) AS run
+        """,
+        *(branch.id, branch.run_number),
+    )
+    lengths = {row[0]: row[1] for row in rows if row[1]}
+    run_number = view.run if view.run in lengths else max(lengths, default=0)
+    found = {"lengths": lengths, "charted_run": run_number, "charts": [], "metrics": []}
+    if not run_number:
+        return found
+    last = lengths[run_number]
+    first = max(last - _RECENT_ROUNDS + 1, 1) if view.span == "recent" else 1
+    span = Span(branch.id, run_number, first, last)
+    metrics, note = await trends.read_metrics(pool, span, len(leaves))
+    few = leaves if len(leaves) <= trends.MOST_LINES else []
+    chosen = [leaf for leaf in leaves if leaf.name == view.leaf][: trends.MOST_LINES]
+    drawn = {leaf.id: leaf.name for leaf in chosen or few}
+    titles = [view.metric] if view.metric in metrics else list(metrics)[:_MOST_CHARTS]
+    charts = [trends.metric_chart(title, note, metrics[title], drawn) for title in titles]
+    return found | {
+        "charts": [*charts, await trends.time_chart(pool, span)],
+        "metrics": list(metrics),
+        "leaf_names": [leaf.name for leaf in leaves],
+        "recent": _RECENT_ROUNDS,
+    }

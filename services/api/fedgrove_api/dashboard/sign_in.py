@@ -1,0 +1,90 @@
+"""Signing in, by password or by a one-time link, and signing out."""
+
+import re
+from typing import Annotated
+
+from fastapi import Depends, Query, Request, Response
+from pydantic import Field
+
+from fedgrove_api.context import Servers
+from fedgrove_api.dashboard.pages import AnyPage, page_router
+from fedgrove_api.operators import passwords
+from fedgrove_api.operators.sessions import SessionCookie
+from fedgrove_backend.tokens import token_hash
+from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.model import Model
+from fedgrove_schema.problems import Forbidden
+
+router = page_router()
+
+#: Browsers take `//host` and `/\host` for another site, and drop tabs and newlines first.
+_OWN_PATH = re.compile(r"/(?:[a-z][!-~]*)?")
+
+
+class _Password(Model):
+    name: str = Field(max_length=1024)
+    password: str = Field(max_length=1024, repr=False)
+
+
+class _Link(Model):
+    token: str = Field(repr=False)
+
+
+async def _cookie(request: Request, backend: Servers) -> SessionCookie:
+    cookie = SessionCookie(request, backend)
+    cookie.require_own_page()
+    return cookie
+
+
+OwnPage = Annotated[SessionCookie, Depends(_cookie)]
+
+
+@router.get("/sign-in")
+async def form(page: AnyPage, wanted: Annotated[str, Query(alias="next")] = "/") -> Response:
+    return await page.render("sign_in.html", wanted=wanted if _OWN_PATH.fullmatch(wanted) else "/")
+
+
+@router.post("/sign-in")
+async def by_password(
+    body: _Password, cookie: OwnPage, request: Request, response: Response, backend: Servers
+) -> Reply[str]:
+    account_id = await passwords.check(backend, body.name, body.password, request)
+    if account_id is None:
+        raise Forbidden("The name or the password is wrong; type them again.", "wrong_password")
+    async with backend.outbox.transaction() as transaction:
+        await cookie.begin(transaction, response, account_id, by_link=False)
+    return Reply(data="signed in")
+
+
+@router.get("/sign-in/link")
+async def link_page(page: AnyPage) -> Response:
+    """Its script posts the link's token, so a mail program's preview does not use it up."""
+    return await page.render("sign_in_link.html")
+
+
+@router.post("/sign-in/link")
+async def by_link(body: _Link, cookie: OwnPage, response: Response, backend: Servers) -> Reply[str]:
+    """Reply with where to go: someone who was invited must first choose a password."""
+    async with backend.outbox.transaction() as transaction:
+        row = await transaction.sql.fetchrow(
+            """
+            DELETE FROM sign_in_links USING operators
+            WHERE token_hash = $1 AND expires_at > now() AND id = operator_id
+            RETURNING id, password_hash IS NULL AND NOT is_admin
+            """,
+            token_hash(body.token),
+        )
+        if row is None:
+            raise Forbidden(
+                "This link has been used, replaced or has expired; get a new one from an admin, "
+                "or with `fedgrove sign-in`.",
+                "dead_link",
+            )
+        await cookie.begin(transaction, response, row[0], by_link=True)
+    return Reply(data="/account" if row[1] else "/")
+
+
+@router.post("/sign-out")
+async def sign_out(cookie: OwnPage, response: Response, backend: Servers) -> Reply[str]:
+    await cookie.end(backend, response)
+    return Reply(data="signed out")

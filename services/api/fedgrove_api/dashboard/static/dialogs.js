@@ -1,0 +1,68 @@
+// Questions, secrets that are shown once, and short messages.
+
+const closed = (dialog) => new Promise((done) => dialog.addEventListener("close", done, { once: true }));
+const fill = (text, values) => text.replace(/\{(\w+)\}/g, (whole, key) => values[key] ?? whole);
+let toastTimer;
+
+export function toast(message, isFault = false) {
+  const box = document.getElementById("toast");
+  box.textContent = message;
+  box.classList.toggle("bad", isFault);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (box.textContent = ""), isFault ? 10000 : 4000);
+}
+
+/** `typed` is a name that must be typed first. */
+export async function ask({ title, confirm, verb, typed }) {
+  const dialog = document.getElementById("confirm");
+  const [label, input, yes] = ["label", "input", "[value=yes]"].map((q) => dialog.querySelector(q));
+  dialog.querySelector("h2").textContent = title;
+  dialog.querySelector("p").textContent = confirm;
+  label.querySelector("b").textContent = typed;
+  label.hidden = !typed;
+  yes.textContent = verb;
+  input.value = dialog.returnValue = "";
+  input.oninput = () => (yes.disabled = Boolean(typed) && input.value.trim() !== typed);
+  input.oninput();
+  dialog.showModal();
+  if (typed) input.focus();
+  await closed(dialog);
+  return dialog.returnValue === "yes";
+}
+
+/** Fills a dialog with the API's reply, and wipes it when the dialog closes. */
+export async function reveal(dialog, reply) {
+  const stem = (reply.name ?? "").replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[.-]+|[.-]+$/g, "");
+  const values = { ...reply, file: `${[...stem].slice(0, 60).join("") || "leaf"}.json` };
+  const slots = dialog.querySelectorAll("[data-fill]");
+  for (const slot of slots) slot.textContent = fill(slot.dataset.fill, values);
+  const link = dialog.querySelector("[data-download]");
+  let kept = !link;
+  if (link) {
+    const file = new Blob([`${JSON.stringify(reply, null, 2)}\n`], { type: "application/json" });
+    Object.assign(link, { href: URL.createObjectURL(file), download: values.file });
+    link.onclick = () => (kept = true);
+  }
+  const unsaved = {
+    title: "Close without the credentials?",
+    confirm: "They have not been downloaded. To get others, you would have to rotate the token.",
+    verb: "Close",
+  };
+  do {
+    dialog.showModal();
+    await closed(dialog);
+  } while (!kept && !(await ask(unsaved)));
+  for (const slot of slots) slot.textContent = "";
+  if (link) URL.revokeObjectURL(link.href);
+}
+
+document.addEventListener("click", async ({ target }) => {
+  target.closest("[data-close]")?.closest("dialog").close();
+  const button = target.closest("[data-copy]");
+  if (!button) return;
+  const source = document.getElementById(button.dataset.copy);
+  getSelection().selectAllChildren(source);
+  await navigator.clipboard.writeText(source.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+});

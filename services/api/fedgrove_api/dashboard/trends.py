@@ -1,0 +1,132 @@
+"""Charts of a run: what its leaves reported, and where its time went."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from uuid import UUID
+
+from fedgrove_api.dashboard import charts, wording
+from fedgrove_api.dashboard.charts import Axis, Chart, Mark
+from fedgrove_backend.database import Queryable
+
+#: Beyond this many leaves, their lines give way to their range.
+MOST_LINES = 8
+_MOST_REPORTS, _MOST_POINTS, _MOST_BARS = 5000, 200, 80
+#: How far back from a sampled round to look for one with reports.
+_LOOK_BACK = 25
+_PHASES = ("Until the first upload", "Waiting for the rest", "Aggregating")
+
+#: A metric's values, by round and then by leaf.
+Reports = dict[int, dict[UUID, float]]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some rounds of a run. A long one is sampled, so a chart costs the same at any length."""
+
+    branch_id: UUID
+    run_number: int
+    first: int
+    last: int
+
+    def stride(self, most: int) -> int:
+        return math.ceil((self.last - self.first + 1) / most)
+
+    def note(self, stride: int) -> str:
+        return f"one round in {stride:,} is drawn" if stride > 1 else ""
+
+
+def numbers_in(report: object, name: str = "") -> Iterator[tuple[str, float]]:
+    """Yield the numbers of a report, which may nest them in objects, by their dotted names."""
+    if isinstance(report, dict):
+        for key, value in report.items():
+            yield from numbers_in(value, f"{name}.{key}" if name else key)
+    elif isinstance(report, int | float) and not isinstance(report, bool) and abs(report) < 1e300:
+        yield name or "value", report
+
+
+async def read_metrics(
+    database: Queryable, span: Span, leaves: int
+) -> tuple[dict[str, Reports], str]:
+    """Return each metric's reports by its title, and a note on the sampling."""
+    stride = span.stride(min(max(_MOST_REPORTS // max(leaves, 1), 5), _MOST_POINTS))
+    rows = await database.fetch(
+        """
+        SELECT round, leaf_id, mode, data
+        FROM generate_series($4::int, $3::int, -$5::int) AS sampled, LATERAL (
+            SELECT id, round FROM lanes WHERE branch_id = $1 AND run_number = $2
+            AND round BETWEEN greatest(sampled - least($5, $6) + 1, $3) AND sampled
+            AND (SELECT true FROM metrics WHERE lane_id = lanes.id LIMIT 1)
+            ORDER BY round DESC LIMIT 1
+        ) AS lane, LATERAL (
+            -- If a leaf reports a metric twice for a round, the later value counts.
+            SELECT leaf_id, mode, data FROM metrics WHERE lane_id = lane.id ORDER BY id
+        ) AS report
+        """,
+        *(span.branch_id, span.run_number, span.first, span.last, stride, _LOOK_BACK),
+    )
+    metrics: dict[str, Reports] = defaultdict(lambda: defaultdict(dict))
+    for round_number, leaf_id, mode, data in rows:
+        for name, value in numbers_in(data):
+            metrics[f"{name} ({mode})"][round_number][leaf_id] = value
+    return dict(sorted(metrics.items())), span.note(stride)
+
+
+def metric_chart(title: str, note: str, reports: Reports, drawn: Mapping[UUID, str]) -> Chart:
+    """`drawn` names the leaves that get a line of their own."""
+    reports = dict(sorted(reports.items()))
+    means = {at: fmean(values.values()) for at, values in reports.items()}
+    lows = {at: min(values.values()) for at, values in reports.items()}
+    highs = {at: max(values.values()) for at, values in reports.items()}
+    x, y = Axis.of_rounds(min(reports), max(reports)), Axis.over([*lows.values(), *highs.values()])
+    marks = []
+    if any(values.keys() - drawn.keys() for values in reports.values()):
+        marks.append(Mark("band", "Range of the leaves", charts.band(x, y, lows, highs)))
+    for index, (leaf, name) in enumerate(drawn.items()):
+        if own := {at: values[leaf] for at, values in reports.items() if leaf in values}:
+            marks.append(Mark(f"line c{index}", name, charts.line(x, y, own)))
+    marks.append(Mark("line mean", "Unweighted mean", charts.line(x, y, means)))
+    texts = {
+        at: "\n".join(
+            [
+                f"Round {at:,}",
+                f"Mean of {wording.count(len(values), 'leaf', 'leaves')}: {means[at]:.4g}",
+                *(f"{name}: {values[leaf]:.4g}" for leaf, name in drawn.items() if leaf in values),
+            ]
+        )
+        for at, values in reports.items()
+    }
+    return Chart(title, note, f"{means[max(means)]:.4g}", x, y, marks, charts.columns(x, texts))
+
+
+async def time_chart(database: Queryable, span: Span) -> Chart:
+    stride = span.stride(_MOST_BARS)
+    rows = await database.fetch(
+        """
+        SELECT round, date_part('epoch', opened_at - (
+                SELECT finished_at FROM lanes WHERE branch_id = $1 AND number = this.number - 1
+                AND run_number = $2 AND status = 'complete'
+            )),
+            date_part('epoch', closed_at - opened_at), date_part('epoch', finished_at - closed_at)
+        FROM lanes this WHERE branch_id = $1 AND run_number = $2 AND round = ANY($3) ORDER BY round
+        """,
+        *(span.branch_id, span.run_number, list(range(span.last, span.first - 1, -stride))),
+    )
+    phases = {row[0]: [max(seconds or 0, 0) for seconds in row[1:]] for row in rows}
+    x = Axis.of_rounds(min(phases), max(phases), stride * max((12 - len(phases)) / 2, 0.5))
+    y = Axis.over([0, *map(sum, phases.values())], wording.duration)
+    width = 0.72 * 100 * stride / (x.high - x.low)
+    stacked = [{at: sum(each[:top]) for at, each in phases.items()} for top in range(4)]
+    marks = [
+        Mark(f"bars phase{index}", name, charts.bars(x, y, *stacked[index : index + 2], width))
+        for index, name in enumerate(_PHASES)
+    ]
+    texts = {
+        at: f"Round {at:,}\n"
+        + "\n".join(f"{n}: {wording.duration(s)}" for n, s in zip(_PHASES, each, strict=True))
+        for at, each in phases.items()
+    }
+    latest = wording.duration(sum(phases[max(phases)]))
+    return Chart("Time per round", span.note(stride), latest, x, y, marks, charts.columns(x, texts))
