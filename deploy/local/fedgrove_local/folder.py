@@ -135,6 +135,11 @@ class DataFolder:
     def set_secrets(self, chosen: Secrets) -> None:
         write_private(self.path / "secrets.json", chosen.model_dump_json(indent=2))
 
+    def renew_admin_key(self) -> str:
+        renewed = self.secrets().model_copy(update={"admin_api_key": _secret()})
+        write_private(self.path / "secrets.json", renewed.model_dump_json(indent=2))
+        return renewed.admin_api_key
+
     def operator_access(self) -> OperatorAccess:
         try:
             return OperatorAccess.model_validate_json((self.path / "operator.json").read_bytes())

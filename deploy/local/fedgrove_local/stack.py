@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fedgrove_local import discovery, minio, ports, postgres
+from fedgrove_local import discovery, minio, ports, postgres, welcome
 from fedgrove_local.entrance import Entrance
 from fedgrove_local.folder import DataFolder, Process, Running
 from fedgrove_local.install import install_servers
@@ -22,6 +22,8 @@ from fedgrove_schema.operator_api import OperatorAccess
 
 #: -P keeps the working directory off the import path.
 FEDGROVE = (sys.executable, "-P", "-m", "fedgrove_cli")
+#: Is given the stack's URL, and a link that signs its owner in.
+Announce = Callable[[str, str | None], None]
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,14 @@ class Options:
     listed: bool = True
 
 
-def up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> None:
+def up(options: Options, on_ready: Announce) -> None:
     """Run until SIGINT or SIGTERM."""
     options.entrance.check()
     with options.folder.claim(), contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_up(options, on_ready))
 
 
-async def _up(options: Options, on_ready: Callable[[OperatorAccess], None]) -> None:
+async def _up(options: Options, on_ready: Announce) -> None:
     if last := options.folder.last_run():
         await end_leftovers(last.parts)
     with contextlib.ExitStack() as resources:
@@ -69,7 +71,7 @@ class _Stack:
         self._settings: dict[str, str] = {}
         self._ready = False
 
-    async def serve(self, on_ready: Callable[[OperatorAccess], None]) -> None:
+    async def serve(self, on_ready: Announce) -> None:
         folder, supervisor, secrets = self._folder, self._supervisor, self._folder.secrets()
         prefix = await install_servers(postgres.major_version(folder))
         port = partial(next, self._ports)
@@ -86,18 +88,26 @@ class _Stack:
             "FEDGROVE_SECRET": secrets.signing,
         }
         url = self._entrance.operator_url(self._port)
-        access = OperatorAccess(url=url, api_key=secrets.admin_api_key)
+        local_url = self._entrance.local_url(self._port)
+
+        async def migrate(api_key: str) -> None:
+            await supervisor.run(self._command("migrate", ADMIN_API_KEY=api_key))
+            folder.set_operator_access(OperatorAccess(url=url, api_key=api_key))
 
         async def start_services() -> None:
             await _together(database.start(supervisor), store.start(supervisor))
-            await supervisor.run(self._command("migrate", ADMIN_API_KEY=access.api_key))
-            folder.set_operator_access(access)
+            await migrate(secrets.admin_api_key)
             await _together(*map(self._start_replica, range(1, self._options.replicas + 1)))
 
         await _together(broker.start(supervisor), start_services())
+        try:
+            link = await welcome.sign_in_link(local_url, secrets.admin_api_key)
+        except welcome.KeyRevoked:  # Whoever has the data folder is never locked out.
+            await migrate(renewed := folder.renew_admin_key())
+            link = await welcome.sign_in_link(local_url, renewed)
         self._ready = True
         self._record()
-        on_ready(access)
+        on_ready(url, link)
         await asyncio.Future()
 
     async def stop(self) -> None:

@@ -48,12 +48,12 @@ async def _respond(_: Request, error: Exception) -> JSONResponse:
         )
         status, code, message = _HTTP_ERRORS.get(error.status_code, usual)
         return _failure(status, code, message, dict(error.headers or {}))
-    if problem := _as_problem(error):
+    if problem := as_problem(error):
         return _failure(problem.status, problem.code, str(problem), _HEADERS.get(problem.status))
     return _failure(500, "internal_error", "The server failed; its log has the cause.", None)
 
 
-def _as_problem(error: Exception) -> Problem | None:
+def as_problem(error: Exception) -> Problem | None:
     if isinstance(error, Problem):
         return _DISK_FULL if error.status == 503 and _has_no_room() else error
     if isinstance(error, RequestValidationError):

@@ -1,16 +1,13 @@
 """The commands for the one-machine stack."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedgrove_cli import doctor
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import fail, show
-
-if TYPE_CHECKING:
-    from fedgrove_schema.operator_api import OperatorAccess
 
 app = typer.Typer()
 app.add_typer(doctor.app)
@@ -45,9 +42,12 @@ def up(
     public_url = public_url and public_url.strip().rstrip("/")
     entrance = Entrance(host, port, public_url, tls_cert, tls_key, behind_proxy)
 
-    def announce(access: "OperatorAccess") -> None:
-        url = public_url or access.url
+    def announce(own_url: str, link: str | None) -> None:
+        url = public_url or own_url
         typer.echo(f"Fedgrove is serving at {url}, with its data and logs in {folder.path}")
+        if link:
+            typer.echo(f"Open the dashboard: {link}")
+            typer.echo("That link works once, and not for long; `fedgrove sign-in` prints another.")
         typer.echo("Next, in another terminal: fedgrove branch create --help")
 
     logging.basicConfig(format="%(asctime)s %(message)s")

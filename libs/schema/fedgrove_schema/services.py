@@ -20,12 +20,10 @@ Quorum = Annotated[
         description="How many leaves must upload before a round is combined.",
     ),
 ]
-Expiry = Annotated[
-    int, Field(strict=True, gt=0, le=_TEN_YEARS_S, description="Seconds for which it is kept.")
-]
+Expiry = Annotated[int, Field(strict=True, gt=0, le=_TEN_YEARS_S)]
 Deadline = Annotated[
     Number,
-    Field(gt=0, le=_TEN_YEARS_S, description="Seconds after its first upload that a lane closes."),
+    Field(gt=0, le=_TEN_YEARS_S, description="A round closes this long after its first upload."),
 ]
 MinFiles = Annotated[
     int, Field(strict=True, ge=2, description="The fewest uploads that a deadline closes on.")
@@ -54,8 +52,10 @@ FieldPrimitives = Annotated[
 
 class _Service(Request):
     files_per_aggregation: Quorum
-    input_expiry_time_s: Expiry
-    results_expiry_time_s: Expiry
+    input_expiry_time_s: Expiry = Field(
+        description="How long an upload is kept, and so how long it waits for the slowest leaf."
+    )
+    results_expiry_time_s: Expiry = Field(description="How long a result can be downloaded.")
 
 
 class Learning(_Service):
@@ -102,7 +102,7 @@ class Maml(Learning):
     """Moves the last result part of the way to the weighted mean."""
 
     current: Literal["maml"]
-    meta_learning_rate: Number = Field(description="How much of the way; not 0.")
+    meta_learning_rate: Number = Field(description="How much of the way: 1 is all of it. Not 0.")
 
     @field_validator("meta_learning_rate")
     @classmethod
@@ -116,7 +116,7 @@ class FedOpt(Learning):
     """Steps an optimizer on the server, taking the leaves' mean change as its gradient."""
 
     current: Literal["fedopt"]
-    server_optimizer: OptimizerSettings
+    server_optimizer: OptimizerSettings = Field(description="Its state lasts for the run.")
 
 
 class PerField(_Service):

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from fedgrove_api import metrics, progress
+from fedgrove_api.dashboard import routes as dashboard
 from fedgrove_api.operators import (
     accounts,
     aggregations,
@@ -40,6 +41,7 @@ def build(backend: Backend) -> Service:
         accounts.router,
         keys.router,
         members.router,
+        *dashboard.routers(cache),
     ]
     backend.bus.listen("tokens.retired", backend.wakeups.hear)  # An upload may have been dropped.
     return Service(routers, [every(5, cache.evict)], hears_notices=True)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, date, datetime, time
 from typing import Annotated
 
-from defusedcsv import csv
+from defusedcsv import csv  # type: ignore[import-untyped]
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field

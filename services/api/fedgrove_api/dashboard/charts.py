@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 Series = Mapping[int, float]
@@ -75,9 +76,9 @@ class Chart:
     columns: list[Column]
 
 
-def line(x: Axis, y: Axis, series: Series) -> str:
-    points = _points(x, y, series)
-    return f"M{'L'.join(points)}h0"  # With round caps, even a lone point shows.
+def line(style: str, label: str, x: Axis, y: Axis, series: Series) -> Mark:
+    lone = " lone" if len(series) == 1 else ""  # A line of no length, with round caps, is a dot.
+    return Mark(f"line {style}{lone}", label, f"M{'L'.join(_points(x, y, series))}h0")
 
 
 def band(x: Axis, y: Axis, lows: Series, highs: Series) -> str:
@@ -94,7 +95,7 @@ def bars(x: Axis, y: Axis, bottoms: Series, tops: Series, width: float) -> str:
 
 def columns(x: Axis, texts: Mapping[int, str]) -> list[Column]:
     middles = [x.at(at) for at in texts]
-    edges = [0, *((a + b) / 2 for a, b in zip(middles, middles[1:], strict=False)), 100]
+    edges = [0, *((a + b) / 2 for a, b in pairwise(middles)), 100]
     return [
         Column(round(left, 2), round(right - left, 2), text)
         for left, right, text in zip(edges, edges[1:], texts.values(), strict=False)

@@ -40,6 +40,7 @@ _SENTENCES = {
     "leaf.rotated": "Rotated the token of {name}",
     "member.removed": "Removed {account} from the tree",
     "member.set": "Gave {account} the role {role}",
+    "result.lost": "A stored result was found missing or damaged",
     "run.pause": "Paused run {run_number}",
     "run.start": "Started run {run_number}",
     "run.stop": "Stopped run {run_number}",

@@ -37,7 +37,11 @@ async def fields(visit: AtBranch) -> Response:
         for name in sorted(sent.keys() | saved.keys(), key=name_order)
     ]
     operations = {
-        name: {"caveat": each.caveat, "kinds": each.kinds, "shape": each.shapes and str(each.shapes[0])}
+        name: {
+            "caveat": each.caveat,
+            "kinds": each.kinds,
+            "shape": each.shapes and str(each.shapes[0]),
+        }
         for name, each in OPERATIONS.items()
     }
     reserved = {"names": sorted(RESERVED_NAMES), "prefix": FIXED_PREFIX}

@@ -72,6 +72,8 @@ async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -
         message = message.replace(f"leaf {leaf_id} ({names[leaf_id]})", names[leaf_id])
     # Between the first line and the remedy, each is "reason: what was found".
     found = [line.partition(": ")[2] for line in message.split("\n")[1:-1]]
-    causes = [line[:1].upper() + line[1:] if line.startswith(("the ", "no ")) else line for line in found]
+    causes = [
+        line[:1].upper() + line[1:] if line.startswith(("the ", "no ")) else line for line in found
+    ]
     leaves = [names[leaf_id] for leaf_id in entry["leaves"]]
     return Loss(aggregation_id, reason, HEADLINES[reason], causes, leaves, entry["remedy"])

@@ -5,6 +5,7 @@ import io
 from dataclasses import dataclass, field
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from fedgrove_aggregation import bundles
 from fedgrove_aggregation.bundles import ColumnStatistics
@@ -13,7 +14,7 @@ from fedgrove_api.dashboard import wording
 from fedgrove_api.dashboard.places import BranchVisit
 from fedgrove_api.dashboard.slices import Slice
 from fedgrove_api.results import records
-from fedgrove_backend.storage import LostObject
+from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, fixed_operation
 from fedgrove_schema.operator_api import Aggregation
 from fedgrove_schema.problems import Problem
@@ -48,12 +49,20 @@ async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int)
         stored = (await records.find(backend.pool, visit.grant.id, found.id)).stored
         if stored.size > _MOST_BYTES:
             return Tables(f"At {wording.size(stored.size)}, it is too large to show; download it.")
-        content = await backend.store.run(
-            lambda: b"".join(backend.store.read(stored, 0, stored.size, 2**20))
-        )
-    except (Problem, LostObject) as error:
-        return Tables(f"It cannot be read. {error}")
+        content = await backend.store.run(_fetch, backend.store, stored)
+    except Problem as problem:
+        return Tables(str(problem))
+    except LostObject:
+        return Tables("The stored result is missing or damaged; check the object store.")
     return await asyncio.to_thread(_tables, content, operations, page, size)
+
+
+def _fetch(store: ObjectStore, stored: StoredObject) -> bytes:
+    with store.open(stored, 0, stored.size) as reply:
+        content = reply.read()
+    if crc32(content) != stored.crc:
+        raise LostObject(f"object {stored.id} fails its checksum")
+    return content
 
 
 def _tables(content: bytes, operations: dict[str, str], page: int, size: int) -> Tables:

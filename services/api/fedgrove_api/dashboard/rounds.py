@@ -63,7 +63,10 @@ async def one_round(
     shown = Slice.of([dict(row) for row in rows], leaves, 50)
     reported: dict[str, dict[UUID, float]] = defaultdict(dict)
     for leaf_id, mode, data in await pool.fetch(
-        "SELECT leaf_id, mode, data FROM metrics WHERE lane_id = $1 AND leaf_id = ANY($2) ORDER BY id",
+        """
+        SELECT leaf_id, mode, data FROM metrics
+        WHERE lane_id = $1 AND leaf_id = ANY($2) ORDER BY id
+        """,
         *(aggregation_id, [row["id"] for row in shown.rows]),
     ):
         for name, value in numbers_in(data):

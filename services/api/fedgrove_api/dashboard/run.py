@@ -64,9 +64,8 @@ async def _charts(visit: BranchVisit, view: _View, leaves: list[Leaf]) -> dict[s
     )
     lengths = {row[0]: row[1] for row in rows if row[1]}
     run_number = view.run if view.run in lengths else max(lengths, default=0)
-    found = {"lengths": lengths, "charted_run": run_number, "charts": [], "metrics": []}
     if not run_number:
-        return found
+        return {"charts": []}
     last = lengths[run_number]
     first = max(last - _RECENT_ROUNDS + 1, 1) if view.span == "recent" else 1
     span = Span(branch.id, run_number, first, last)
@@ -76,7 +75,9 @@ async def _charts(visit: BranchVisit, view: _View, leaves: list[Leaf]) -> dict[s
     drawn = {leaf.id: leaf.name for leaf in chosen or few}
     titles = [view.metric] if view.metric in metrics else list(metrics)[:_MOST_CHARTS]
     charts = [trends.metric_chart(title, note, metrics[title], drawn) for title in titles]
-    return found | {
+    return {
+        "lengths": lengths,
+        "charted_run": run_number,
         "charts": [*charts, await trends.time_chart(pool, span)],
         "metrics": list(metrics),
         "leaf_names": [leaf.name for leaf in leaves],

@@ -49,7 +49,8 @@ async def _branches(database: Queryable, tree_ids: list[UUID]) -> dict[UUID, lis
             coalesce((run_state ->> 'rounds')::bigint, 0) AS rounds, last.finished_at,
             last.status IN ('refused', 'failed') AND last.run_number = b.run_number
                 AND run_status = 'pause' AS blocked,
-            (SELECT count(*) FROM leaves WHERE branch_id = b.id AND token_hash IS NOT NULL) AS leaves
+            (SELECT count(*) FROM leaves WHERE branch_id = b.id AND token_hash IS NOT NULL)
+                AS leaves
         FROM branches b LEFT JOIN LATERAL (
             SELECT status, run_number, finished_at FROM lanes
             WHERE branch_id = b.id AND number IS NOT NULL AND status <> 'pending'

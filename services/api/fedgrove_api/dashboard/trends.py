@@ -86,8 +86,8 @@ def metric_chart(title: str, note: str, reports: Reports, drawn: Mapping[UUID, s
         marks.append(Mark("band", "Range of the leaves", charts.band(x, y, lows, highs)))
     for index, (leaf, name) in enumerate(drawn.items()):
         if own := {at: values[leaf] for at, values in reports.items() if leaf in values}:
-            marks.append(Mark(f"line c{index}", name, charts.line(x, y, own)))
-    marks.append(Mark("line mean", "Unweighted mean", charts.line(x, y, means)))
+            marks.append(charts.line(f"c{index}", name, x, y, own))
+    marks.append(charts.line("mean", "Unweighted mean", x, y, means))
     texts = {
         at: "\n".join(
             [
@@ -120,7 +120,9 @@ async def time_chart(database: Queryable, span: Span) -> Chart:
     width = 0.72 * 100 * stride / (x.high - x.low)
     stacked = [{at: sum(each[:top]) for at, each in phases.items()} for top in range(4)]
     marks = [
-        Mark(f"bars phase{index}", name, charts.bars(x, y, *stacked[index : index + 2], width))
+        Mark(
+            f"bars phase{index}", name, charts.bars(x, y, stacked[index], stacked[index + 1], width)
+        )
         for index, name in enumerate(_PHASES)
     ]
     texts = {

@@ -22,7 +22,8 @@ def duration(seconds: float) -> str:
         return f"{seconds * 1000:.3g} ms" if seconds else "0 s"
     if seconds < 59.95:
         return f"{round(seconds, 1):g} s"
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[str] = []
     for unit, size in _UNITS:
         whole, left = divmod(left, size)
         if whole or parts:

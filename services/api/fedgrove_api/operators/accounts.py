@@ -1,9 +1,10 @@
 """Operators' accounts. An admin manages all of them, and each operator their own."""
 
+import math
 from typing import Annotated, NamedTuple
 from uuid import UUID
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Query, Request
 
 from fedgrove_api.context import PREFIX, Limit, Origin, Servers
 from fedgrove_api.operators import passwords
@@ -129,10 +130,13 @@ async def set_password(
 
 @router.post("/accounts/{account_id}/sign-in-links", status_code=201)
 async def create_link(
-    managed: ManagedAccount, backend: Servers, origin: Origin
+    managed: ManagedAccount,
+    backend: Servers,
+    origin: Origin,
+    ttl_s: Annotated[int | None, Query(gt=0, description="Shortens the link's life.")] = None,
 ) -> Reply[SignInLink]:
     """A link that signs the account in to the dashboard once. It replaces any earlier one."""
-    token = new_token()
+    token, life_s = new_token(), min(ttl_s or math.inf, backend.settings.sign_in_link_ttl_s)
     async with backend.outbox.transaction() as transaction:
         expires_at = await transaction.sql.fetchval(
             """
@@ -140,7 +144,7 @@ async def create_link(
             INSERT INTO sign_in_links VALUES ($1, $2, now() + $3 * interval '1 s')
             RETURNING expires_at
             """,
-            *(token_hash(token), managed.account.id, backend.settings.sign_in_link_ttl_s),
+            *(token_hash(token), managed.account.id, life_s),
         )
         await managed.audit(transaction, "account.link_created")
     # Browsers send no fragment, so the token reaches no log of a proxy's.

@@ -9,7 +9,8 @@ from fedgrove_aggregation.operations import OPERATIONS, suggested_operation
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.operators.access import Operator, OwnBranch
 from fedgrove_backend import branches, layouts
-from fedgrove_schema.layout import name_order
+from fedgrove_backend.database import Queryable
+from fedgrove_schema.layout import Layout, name_order
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import DiscoveredField, FieldVariant, OperationInfo
 from fedgrove_schema.services import PerField
@@ -28,8 +29,23 @@ async def list_operations(_: Operator) -> Reply[list[OperationInfo]]:
 @router.get("/branches/{branch_id}/fields")
 async def list_fields(branch: OwnBranch, backend: Servers) -> Reply[list[DiscoveredField]]:
     """The union of the fields in each leaf's latest upload, and of those that are assigned."""
+    sent = await latest_layouts(backend.pool, branch.id)
+    service = (await branches.read(backend.pool, branch.id)).service
+    assigned = service.field_primitives if isinstance(service, PerField) else {}
+
+    seen: dict[str, _Senders] = defaultdict(dict, {name: {} for name in assigned})
+    for layout, leaves in sent:
+        for field in layout.fields:
+            seen[field.name].setdefault((field.shape, field.type_name), []).extend(leaves)
+    uploaders = sum(len(leaves) for _, leaves in sent)
+    names = sorted(seen, key=name_order)
+    return Reply(data=[_field(name, seen[name], assigned.get(name), uploaders) for name in names])
+
+
+async def latest_layouts(database: Queryable, branch_id: UUID) -> list[tuple[Layout, list[UUID]]]:
+    """Return each layout among the leaves' latest uploads, with the leaves that sent it."""
     # Read from the uploads' own rows, so the list cannot miss an upload that was accepted.
-    rows = await backend.pool.fetch(
+    rows = await database.fetch(
         """
         SELECT layout_digest, array_agg(leaves.id ORDER BY arrival) FROM leaves, LATERAL (
             SELECT layout_digest, arrival FROM uploads
@@ -39,19 +55,10 @@ async def list_fields(branch: OwnBranch, backend: Servers) -> Reply[list[Discove
         WHERE leaves.branch_id = $1 AND token_hash IS NOT NULL
         GROUP BY layout_digest ORDER BY min(arrival)
         """,
-        branch.id,
+        branch_id,
     )
-    known = await layouts.load(backend.pool, branch.id, (row[0] for row in rows))
-    service = (await branches.read(backend.pool, branch.id)).service
-    assigned = service.field_primitives if isinstance(service, PerField) else {}
-
-    seen: dict[str, _Senders] = defaultdict(dict, {name: {} for name in assigned})
-    for digest, leaves in rows:
-        for field in known[digest].fields:
-            seen[field.name].setdefault((field.shape, field.type_name), []).extend(leaves)
-    uploaders = sum(len(row[1]) for row in rows)
-    names = sorted(seen, key=name_order)
-    return Reply(data=[_field(name, seen[name], assigned.get(name), uploaders) for name in names])
+    known = await layouts.load(database, branch_id, (row[0] for row in rows))
+    return [(known[digest], leaves) for digest, leaves in rows]
 
 
 def _field(name: str, senders: _Senders, operation: str | None, uploaders: int) -> DiscoveredField:

@@ -33,7 +33,9 @@ class SessionCookie:
         given = token_hash(headers.get(CSRF_HEADER, ""))
         own = hmac.compare_digest(given, token_hash(self.csrf_token))
         if not own or headers.get("sec-fetch-site", "same-origin") != "same-origin":
-            raise Forbidden("This page is from an earlier sign-in or another site; reload it.", "csrf")
+            raise Forbidden(
+                "This page is from an earlier sign-in or another site; reload it.", "csrf"
+            )
 
     async def begin(
         self, transaction: Transaction, response: Response, account_id: UUID, by_link: bool
