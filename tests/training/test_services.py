@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedgrove import InvalidInput, RoundRefused
-from tests.support.federation import failure
+from tests.support.federation import failure, npz
 from tests.training import reference
 from tests.training.sites import fedopt, model, together, values
 
@@ -99,6 +99,13 @@ def test_buffers_integers_and_masks_take_the_plain_mean(federation, service):
     result = together(clients, [state(0.25, 20), state(0.75, 40)], buffers=["var"])
     assert result.pop("w") < 0
     np.testing.assert_equal(result, {"var": 0.5, "n": 30, "mask": [0, -np.inf]})
+
+
+def test_one_mark_makes_a_buffer_for_the_rest_of_the_run(federation):
+    branch = federation(2, **fedopt("sgd", 5.0))
+    branch.leaves[0].upload(npz(np.float32([1])))
+    branch.leaves[1].client().exchange(model(1), 1, timeout=60, buffers=["layer_0"])
+    assert branch.round(npz(np.float32([0.25])), npz(np.float32([0.75]))) == {"layer_0": 0.5}
 
 
 def test_a_buffer_must_be_one_of_the_fields(federation):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedgrove import ResultExpired, RunConfig, ServerError, StaleUpdateWarning
-from tests.support.federation import in_parallel, npz
+from tests.support.federation import data, in_parallel, npz
 from tests.support.waiting import eventually
 from tests.training.sites import fedopt, model, values
 
@@ -34,10 +34,10 @@ def test_a_deadline_closes_the_round_without_the_straggler(federation, operator)
 
 def test_a_deadline_waits_for_min_files_and_then_closes_at_once(federation):
     branch = federation(3, round_deadline_s=0.05, min_files=2)
-    first, second, _ = branch.clients()
-    with pytest.raises(TimeoutError, match="has 1 of the 3 uploads"):
-        first.exchange(model(1), 1, timeout=0.6)
-    assert second.exchange(model(3), 1, timeout=60)[0] == 2
+    first, second, _ = branch.leaves
+    file_id = first.upload(npz(*model(1)))
+    assert data(first.http.get(f"/file/{file_id}?wait=0.6"))["status"] == "waiting"
+    assert second.client().exchange(model(3), 1, timeout=60)[0] == 2
 
 
 def test_a_full_round_does_not_wait_for_its_deadline(federation):
@@ -49,7 +49,7 @@ def test_a_deadline_that_passes_in_a_pause_closes_the_round_at_the_start(federat
     sent = [leaf.upload(npz(np.ones(1))) for leaf in branch.leaves[:2]]
     branch.set_run("pause")
     operator.pace(branch.id, round_deadline_s=0.01, min_files=2)
-    assert branch.leaves[0].http.get(f"/file/{sent[0]}?wait=0.6").json()["data"]["uploaded"] == 2
+    assert data(branch.leaves[0].http.get(f"/file/{sent[0]}?wait=0.6"))["uploaded"] == 2
     branch.set_run("start")
     assert branch.leaves[0].result(sent[0]) == {"layer_0": 1}
 
@@ -117,7 +117,7 @@ def test_leaves_that_race_never_mix_two_generations(federation):
     assert {pair for each in seen for pair in each} == {(n, n) for n in range(1, 13)}
 
 
-def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation):
+def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation, caplog):
     branch = federation(2)
     first, second = branch.clients()
     values([first, second], 1, 1)
@@ -127,6 +127,9 @@ def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation):
     assert (weights, restarted.last_result.round, weights.flags.writeable) == (3, 2, True)
     assert values([first, restarted], 4, 6) == 5
     assert restarted.queue.empty()
+    assert "latest()" not in caplog.text
+    values([first, branch.leaves[1].client()], 0, 0)
+    assert caplog.text.count("past round 3") == 1
 
 
 def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(federation, operator):

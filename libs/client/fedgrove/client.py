@@ -111,6 +111,8 @@ class Client:
         if unknown := [name for name in buffers if name not in arrays]:
             raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
         archive = Archive(arrays, weighting)
+        if weighting:
+            self._rounds.mention_missed_model()
         result = self._rounds.exchange(archive, buffers, archives.read_arrays, deadline)
         assert self.last_result
         self.queue.skip(str(self.last_result.aggregation_id))

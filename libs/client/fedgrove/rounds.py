@@ -13,7 +13,7 @@ from fedgrove.archives import Archive
 from fedgrove.config import RunConfig
 from fedgrove.errors import InvalidInput, RunBlocked, StaleUpdateWarning
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
-from fedgrove.progress import Reminder
+from fedgrove.progress import Reminder, logger
 from fedgrove.transport import Call, Deadline, Response, Transport
 from fedgrove_schema.leaf_api import (
     RESULT_HEADER,
@@ -42,6 +42,15 @@ class Rounds:
     def start_from_scratch(self) -> None:
         """Take the next update to predate every result of the run, so that any makes it stale."""
         self.last_result, self._from_scratch = None, True
+
+    def mention_missed_model(self) -> None:
+        """A leaf that restarted is rarely meant to average its initial model into the run's."""
+        if self.at_start.latest and not (self.last_result or self._from_scratch):
+            logger.warning(
+                "This run is past round %d, and this client has fetched none of its results; "
+                "unless the update was trained on the newest, call latest() first.",
+                self.at_start.latest.round,
+            )
 
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
