@@ -16,6 +16,7 @@ from fedgrove_cli import (
     results,
     runs,
     serving,
+    simulate,
     stacks,
     trees,
 )
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 for commands in (
     demo,
+    simulate,
     stacks,
     trees,
     branches,
