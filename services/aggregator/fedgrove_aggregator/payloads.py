@@ -75,6 +75,10 @@ class Payload:
         for wide, values in narrow:
             wide[:] = values
 
+    def holds(self, wanted: Sequence[Extent]) -> bool:
+        """Whether reading these needs no request."""
+        return not wanted
+
     def verify(self) -> None:
         if self._crc != self._stored.crc:
             raise LostObject(f"object {self._stored.id} fails its checksum")
@@ -108,6 +112,9 @@ class ReadAheadPayload(Payload):
         super().__init__(store, stored, layout)
         self._spool, self._base = spool, place * READ_AHEAD_BYTES
         self._held = range(0)
+
+    def holds(self, wanted: Sequence[Extent]) -> bool:
+        return all(each.offset in self._held for each in wanted)
 
     def _fill(self, targets: list[tuple[int, memoryview]]) -> None:
         for offset, target in targets:

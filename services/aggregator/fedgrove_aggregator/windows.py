@@ -46,7 +46,7 @@ async def combine(
     for window in plan.windows(rows + bool(inputs.state), slots, WINDOW_BYTES):
         memory.rewind()
         blocks = [memory.block(segment, rows, slots, bool(inputs.state)) for segment in window]
-        await _share(store.run, _READERS, _reads(inputs, window, blocks))
+        await _read(store, inputs, window, blocks)
         sums = [
             partial(_combine_columns, combiner, segment, block, columns)
             for segment, block in zip(window, blocks, strict=True)
@@ -64,7 +64,9 @@ async def combine(
         payload.verify()
 
 
-def _reads(inputs: Inputs, window: list[Segment], blocks: list[Block]) -> list[Callable[[], None]]:
+async def _read(
+    store: ObjectStore, inputs: Inputs, window: list[Segment], blocks: list[Block]
+) -> None:
     payloads = [*inputs.uploads, *inputs.state]
     wanted = {layout: extents(layout, window) for layout in {each.layout for each in payloads}}
 
@@ -76,7 +78,10 @@ def _reads(inputs: Inputs, window: list[Segment], blocks: list[Block]) -> list[C
             places = [block.state[beyond] for block in blocks]
         payload.read(wanted[payload.layout], places)
 
-    return [partial(read, row) for row in range(len(payloads))]
+    # Threads overlap the waits for the store. With none to overlap, they only contend.
+    spooled = inputs.uploads[0].holds(wanted[inputs.uploads[0].layout])
+    reads = [partial(read, row) for row in range(len(payloads))]
+    await _share(store.run, 1 if spooled else _READERS, reads)
 
 
 def _columns(block: Block) -> Iterator[slice]:

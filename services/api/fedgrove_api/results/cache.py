@@ -5,6 +5,7 @@ import contextlib
 import time
 import weakref
 from collections.abc import AsyncIterator
+from functools import lru_cache
 from uuid import UUID
 
 from fastapi import Response
@@ -19,7 +20,9 @@ from fedgrove_schema.problems import Expired, Unavailable
 
 NPZ_RESPONSE = {"description": "An .npz archive.", "content": {"application/octet-stream": {}}}
 
-_PIECE_BYTES = 256 * 1024
+#: A slow reader holds two pieces in memory, so pieces shrink as readers multiply.
+_PIECES_BYTES, _LEAST_PIECE_BYTES, _MOST_PIECE_BYTES = 16 * 1024**2, 16 * 1024, 512 * 1024
+_SHARED_BYTES = 2 * 1024**2
 _STRIDE_BYTES = 8 * 1024**2
 _KEEP_S = 15
 _LOST = "The stored result is missing or damaged; wait for the next."
@@ -38,8 +41,11 @@ class _Copy:
         self._fetching: asyncio.Future[None] | None = None
         self.lost = False
 
-    async def read(self, offset: int, patience_s: float) -> bytes:
-        """Return the piece at `offset`, waiting out the store's outage for up to `patience_s`."""
+    def read(self, offset: int, most: int) -> bytes:
+        return self._spool.read(min(most, self._ready - offset), offset)
+
+    async def reach(self, offset: int, patience_s: float) -> None:
+        """Return once `offset` can be read, waiting out an outage for up to `patience_s`."""
         give_up_at = time.monotonic() + patience_s
         while self._ready <= offset:
             self.used_at = time.monotonic()
@@ -52,7 +58,6 @@ class _Copy:
                 if time.monotonic() >= give_up_at:
                     raise
                 await asyncio.sleep(0.25)
-        return self._spool.read(min(_PIECE_BYTES, self._ready - offset), offset)
 
     def _fetch(self) -> None:
         start = self._ready
@@ -65,43 +70,53 @@ class _Copy:
         self._crc, self._ready = crc, stop
 
 
+@lru_cache(maxsize=8)
+def _whole(copy: _Copy) -> bytes:
+    """Return a small result as one object, which all its readers share."""
+    return copy.read(0, copy.stored.size)
+
+
 class ResultCache:
     """Holds each branch's most recently read result, for as long as leaves keep reading it."""
 
     def __init__(self, backend: Backend) -> None:
         self._store, self._outbox = backend.store, backend.outbox
         self._copies: dict[UUID, _Copy] = {}
+        self._readers: weakref.WeakSet[AsyncIterator[bytes]] = weakref.WeakSet()
 
     async def verify(self, branch_id: UUID, result: Result) -> None:
         """Raise unless the whole result is there and sound."""
         copy = self._copy(branch_id, result.stored)
-        await self._read(branch_id, result, copy, result.stored.size - 1, 0)
+        await self._reach(branch_id, result, copy, result.stored.size - 1, 0)
 
     async def respond(
         self, branch_id: UUID, result: Result, status: int = 200, patience_s: float = 0
     ) -> Response:
         copy = self._copy(branch_id, result.stored)
-        first = await self._read(branch_id, result, copy, 0, patience_s)
+        await self._reach(branch_id, result, copy, 0, patience_s)
         headers = {
             "content-length": str(result.stored.size),
             "content-type": "application/octet-stream",
             "cache-control": "no-store",
             RESULT_HEADER: result.info.model_dump_json(),
         }
-        if len(first) == result.stored.size:
-            return Response(first, status, headers)
+        if result.stored.size <= _SHARED_BYTES:
+            return Response(_whole(copy), status, headers)
 
         async def pieces() -> AsyncIterator[bytes]:
-            yield first
-            offset = len(first)
+            offset = 0
             while offset < result.stored.size:
-                piece = await self._read(branch_id, result, copy, offset, MAX_WAIT_S)
+                await self._reach(branch_id, result, copy, offset, MAX_WAIT_S)
+                share = max(_PIECES_BYTES // len(self._readers), _LEAST_PIECE_BYTES)
+                piece = copy.read(offset, min(share, _MOST_PIECE_BYTES))
                 offset += len(piece)
                 yield piece
 
-        return StreamingResponse(pieces(), status, headers)
+        self._readers.add(body := pieces())
+        return StreamingResponse(body, status, headers)
 
     async def evict(self) -> None:
+        _whole.cache_clear()
         cutoff = time.monotonic() - _KEEP_S
         self._copies = {key: copy for key, copy in self._copies.items() if copy.used_at > cutoff}
 
@@ -114,11 +129,11 @@ class ResultCache:
         copy.used_at = time.monotonic()
         return copy
 
-    async def _read(
+    async def _reach(
         self, branch_id: UUID, result: Result, copy: _Copy, offset: int, patience_s: float
-    ) -> bytes:
+    ) -> None:
         try:
-            return await copy.read(offset, patience_s)
+            await copy.reach(offset, patience_s)
         except LostObject as loss:
             copy.lost = True
             with contextlib.suppress(*OUTAGES):
