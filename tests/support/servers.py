@@ -22,11 +22,12 @@ def sql(stack, query, *arguments):
 
 def s3(stack):
     settings = stack.running.settings
+    url = urlsplit(settings["FEDGROVE_STORAGE_URL"])
     return Minio(
-        urlsplit(settings["FEDGROVE_STORAGE_URL"]).netloc,
+        url.netloc,
         access_key=settings["FEDGROVE_STORAGE_ACCESS_KEY"],
         secret_key=settings["FEDGROVE_STORAGE_SECRET_KEY"],
-        secure=False,
+        secure=url.scheme == "https",
     )
 
 
