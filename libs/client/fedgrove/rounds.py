@@ -14,6 +14,7 @@ from fedgrove.config import RunConfig
 from fedgrove.errors import InvalidInput, RunBlocked, StaleUpdateWarning
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder, logger
+from fedgrove.tracing import traced
 from fedgrove.transport import Call, Deadline, Response, Transport
 from fedgrove_schema.leaf_api import (
     RESULT_HEADER,
@@ -55,10 +56,12 @@ class Rounds:
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
 
+    @traced("fedgrove upload")
     def upload(self, pieces: transfers.Pieces, size: int) -> Uploaded:
         call = self._upload_call(pieces, size, ())
         return self._when_started(partial(self._transport.data, call, Uploaded), Deadline())
 
+    @traced("fedgrove exchange")
     def exchange(
         self, archive: Archive, buffers: Collection[str], keep: Keep[T], deadline: Deadline
     ) -> T:
@@ -97,6 +100,7 @@ class Rounds:
                 raise TimeoutError(f"No result came in time: {what_it_awaits(answer)}")
             reminder.remind(what_it_awaits(answer))
 
+    @traced("fedgrove download")
     def download(self, aggregation_id: UUID, keep: Keep[T]) -> T:
         call = Call("GET", f"/result/{aggregation_id}")
         self.last_result, kept = self._transport.send(call, lambda r: transfers.receive(r, keep))

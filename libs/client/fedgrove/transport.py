@@ -3,12 +3,11 @@
 import logging
 import math
 import ssl
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 from urllib.parse import urlencode
 
 import tenacity
@@ -18,6 +17,7 @@ from pydantic_core import to_json
 
 from fedgrove import errors, routing
 from fedgrove.config import APIConfig
+from fedgrove.tracing import trace_headers
 from fedgrove_schema.leaf_api import MAX_WAIT_S, Reply
 from fedgrove_schema.problems import Failure
 
@@ -129,7 +129,7 @@ class Transport:
             response = self._http.urlopen(
                 call.method,
                 f"{self.url}/api/v1{call.path}{'?' if query else ''}{query}",
-                headers={"Authorization": self._authorization, **call.headers, **_trace_headers()},
+                headers={"Authorization": self._authorization, **call.headers, **trace_headers()},
                 body=call.body and call.body(),
                 timeout=silence_s,
                 retries=False,
@@ -241,12 +241,3 @@ def _error_class(failure: Failure, status: int, call: Call) -> type[errors.Serve
     if call.path == "/file/upload" and status in (413, 422):
         return errors.UploadRejected
     return _BY_STATUS.get(status, errors.ServerError)
-
-
-def _trace_headers() -> dict[str, str]:
-    """Join the program's trace, if it has one. The SDK itself never imports OpenTelemetry."""
-    headers: dict[str, str] = {}
-    propagate: Any = sys.modules.get("opentelemetry.propagate")
-    if propagate:
-        propagate.inject(headers)
-    return {name: value for name, value in headers.items() if name != "baggage"}
