@@ -67,6 +67,8 @@ services:
       GATEWAY_NAME: ${GATEWAY_NAME:?run deploy/make-env}
       GATEWAY_TLS: ${GATEWAY_TLS:?run deploy/make-env}
       GATEWAY_DNS: ${GATEWAY_DNS:-127.0.0.11:53}
+      GATEWAY_PATIENCE: ${GATEWAY_PATIENCE:-15s}
+      GATEWAY_LOG_LEVEL: ${GATEWAY_LOG_LEVEL:-info}
     volumes:
       - ./deploy/gateway:/etc/caddy:ro
       - ./certs:/certs:ro

@@ -76,7 +76,8 @@ class Rehearsal:
         return [*self._image.entrypoint, *self._containers[name].arguments]
 
     def env(self, name):
-        return {**self._image.env, **self._containers[name].env, "TMPDIR": str(self.folder)}
+        confined = {"FEDGROVE_HOST": "127.0.0.1", "TMPDIR": str(self.folder)}
+        return self._image.env | self._containers[name].env | confined
 
     def replace(self, replicas):
         """Stop replicas as an engine does, and start new ones, at new addresses."""

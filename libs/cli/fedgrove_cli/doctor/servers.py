@@ -47,8 +47,11 @@ def _explain(error: Exception, setting: str) -> str:
     text = str(error).partition("; try again")[0].rstrip(".") or type(error).__name__
     if isinstance(error, ValueError) and not isinstance(error, ssl.SSLError):
         text = "Its address cannot be read"  # The error would quote the URL, password and all.
-    if "certificate_verify_failed" in text.lower() or "SSLCertVerificationError" in text:
-        return f"{text}; name the CA's file in SSL_CERT_FILE, and use the certificate's own name."
+    if "certificate verify failed" in text or "(SSL" in text:
+        return (
+            f"{text}; check that it serves TLS under this name, and name a private CA's file in "
+            "SSL_CERT_FILE."
+        )
     return f"{text}; check that it is running, and {setting}."
 
 
