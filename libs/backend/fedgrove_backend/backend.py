@@ -10,6 +10,7 @@ from typing import Any, TypeVarTuple
 from fedgrove_backend import database
 from fedgrove_backend.bus import Bus
 from fedgrove_backend.outbox import Outbox
+from fedgrove_backend.quota import Quota
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage import ObjectStore
 from fedgrove_backend.wakeups import Wakeups
@@ -31,6 +32,7 @@ class Backend:
     bus: Bus
     outbox: Outbox
     wakeups: Wakeups
+    quota: Quota
 
     async def check(self) -> None:
         """Raise unless all three servers answer."""
@@ -43,8 +45,9 @@ class Backend:
 async def connect(settings: Settings) -> AsyncIterator[Backend]:
     store, bus = ObjectStore(settings), Bus(settings)
     async with database.connect(settings) as pool:
+        quota = Quota(pool, settings.max_branch_bytes)
         try:
-            yield Backend(settings, pool, store, bus, Outbox(pool, bus), Wakeups(pool))
+            yield Backend(settings, pool, store, bus, Outbox(pool, bus), Wakeups(pool), quota)
         finally:
             store.close()
 

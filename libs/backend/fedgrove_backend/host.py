@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import resource
 import socket
 import warnings
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -18,7 +20,9 @@ from fastapi_offline import FastAPIOffline
 from fedgrove_backend import database, logs, telemetry
 from fedgrove_backend.backend import Backend, connect, every, running
 from fedgrove_backend.body_limit import BodyLimit
+from fedgrove_backend.connections import Connection
 from fedgrove_backend.leaf_auth import LeafAuth
+from fedgrove_backend.leaf_limits import LeafLimits
 from fedgrove_backend.request_telemetry import RequestTelemetry
 from fedgrove_backend.responses import handle_failures
 from fedgrove_backend.settings import Settings
@@ -43,6 +47,10 @@ def serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settin
     logs.configure(settings, name)
     # FastAPI silences this itself, but not for the schema's models, which are built on first use.
     warnings.filterwarnings("ignore", "The 'alias' attribute with value")
+    # Each connection is an open file, and the usual allowance of those is only 1,024.
+    with contextlib.suppress(ValueError, OSError):
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with telemetry.exporting(name):
         uvloop.run(_serve(builders, settings))
 
@@ -91,7 +99,8 @@ def _app(backend: Backend, services: Sequence[Service]) -> FastAPI:
     )
     app.state.leaf_auth = LeafAuth(backend.pool)
     app.state.backend = backend
-    app.add_middleware(BodyLimit, backend.settings.max_json_bytes)
+    app.add_middleware(BodyLimit, backend.settings)
+    app.add_middleware(LeafLimits, backend.settings)
     handle_failures(app)
     for service in services:
         for router in service.routers:
@@ -122,7 +131,7 @@ class _Server(uvicorn.Server):
                 port=settings.port,
                 ssl_certfile=settings.tls_cert_file,
                 ssl_keyfile=settings.tls_key_file,
-                http="httptools",
+                http=partial(Connection, settings),  # type: ignore[arg-type]
                 ws="websockets-sansio",
                 ws_ping_interval=settings.ping_interval_s,
                 ws_ping_timeout=settings.ping_timeout_s,

@@ -14,13 +14,25 @@ from starlette.requests import ClientDisconnect
 
 from fedgrove_backend import database
 from fedgrove_schema.model import explain
-from fedgrove_schema.problems import Failure, Invalid, NotFound, Problem, Unavailable
+from fedgrove_schema.problems import (
+    Failure,
+    Invalid,
+    NotFound,
+    OverLimit,
+    Problem,
+    Unauthorized,
+    Unavailable,
+)
 
 logger = logging.getLogger(__name__)
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+_HEADERS: dict[type[Problem], dict[str, str]] = {
+    Unauthorized: {"WWW-Authenticate": "Bearer"},
+    OverLimit: {"Retry-After": "1"},
+    Unavailable: {"Retry-After": "2"},
+}
 _HTTP_ERRORS = {
-    400: (422, "invalid_request", "The body is not readable JSON; check its encoding and depth."),
+    400: (422, "invalid_request", "The body is not readable JSON; check its encoding."),
     404: (404, "not_found", "There is nothing at this path; the API is described at /docs."),
     405: (405, "method_not_allowed", "This path does not take that method; see /docs."),
 }
@@ -39,8 +51,14 @@ def handle_failures(app: FastAPI) -> None:
         app.add_exception_handler(kind, _respond)
 
 
+def respond_to(problem: Problem) -> JSONResponse:
+    return _failure(problem.status, problem.code, str(problem), _HEADERS.get(type(problem)))
+
+
 async def _respond(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
+        if isinstance(error.__cause__, Problem):  # FastAPI wraps what is raised as it reads a body.
+            return respond_to(error.__cause__)
         usual = (
             error.status_code,
             "too_large" if error.status_code == 413 else "error",
@@ -49,7 +67,7 @@ async def _respond(_: Request, error: Exception) -> JSONResponse:
         status, code, message = _HTTP_ERRORS.get(error.status_code, usual)
         return _failure(status, code, message, dict(error.headers or {}))
     if problem := as_problem(error):
-        return _failure(problem.status, problem.code, str(problem), _HEADERS.get(problem.status))
+        return respond_to(problem)
     return _failure(500, "internal_error", "The server failed; its log has the cause.", None)
 
 

@@ -57,12 +57,32 @@ class Settings(BaseSettings):
         "info", description="`debug` adds the text of unexpected errors, which may quote uploads."
     )
 
-    max_upload_bytes: int = Field(
-        32 * GIB, gt=0, description="The largest upload, both as sent and once inflated."
+    max_upload_bytes: int = Field(32 * GIB, gt=0, description="The largest upload, as sent.")
+    max_inflated_bytes: int | None = Field(
+        None, gt=0, description="The largest upload once inflated. Unset, the same as sent."
     )
     max_fields: int = Field(100_000, gt=0, description="The most arrays in one upload.")
+    max_name_bytes: int = Field(1024, ge=32, le=65000, description="The longest name of a field.")
+    max_header_bytes: int = Field(
+        64 * 1024, ge=1024, description="The largest request's URL and headers."
+    )
     max_json_bytes: int = Field(8 * 1024**2, gt=0, description="The largest JSON request.")
-    stalled_upload_s: float = Field(120, gt=0, description="The longest silence within an upload.")
+    max_json_values: int = Field(250_000, gt=0, description="The most values in a JSON request.")
+    max_json_depth: int = Field(64, ge=8, le=150, description="The deepest nesting of JSON.")
+    max_branch_bytes: int = Field(4096 * GIB, gt=0, description="The most that a branch stores.")
+    max_leaf_requests_per_s: float = Field(
+        500, gt=0, description="The most requests a second from one leaf to one process."
+    )
+    max_leaf_requests: int = Field(
+        32, gt=0, description="The most requests at once from one leaf to one process."
+    )
+    max_leaf_uploads: int = Field(8, gt=0, description="The most of those that are uploads.")
+    max_leaf_sockets: int = Field(
+        16, gt=0, description="The most websockets from one leaf to one process."
+    )
+    stalled_upload_s: float = Field(
+        120, gt=0, description="The longest silence within an upload, download or other request."
+    )
 
     sign_in_attempts: int = Field(10, gt=0, description="Wrong passwords allowed for one name.")
     sign_in_window_s: float = Field(600, gt=0, description="How long a wrong password counts.")

@@ -24,6 +24,10 @@ class Problem(Exception):
             self.code = code
 
 
+class Malformed(Problem):
+    status, code = 400, "malformed"
+
+
 class Unauthorized(Problem):
     status, code = 401, "unauthorized"
 
@@ -64,5 +68,19 @@ class Throttled(Problem):
     status, code = 429, "throttled"
 
 
+class OverLimit(Problem):
+    """Too much at once. Unlike a throttled sign-in, it can be tried again in a moment."""
+
+    status, code = 429, "over_limit"
+
+
+class HeadersTooLarge(Problem):
+    status, code = 431, "headers_too_large"
+
+
 class Unavailable(Problem):
     status, code = 503, "unavailable"
+
+
+class NoRoom(Problem):
+    status, code = 507, "branch_full"

@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 from fedgrove_api.context import PREFIX, Limit, Position, Servers
 from fedgrove_api.operators.access import OwnBranch
 from fedgrove_backend.database import Queryable
+from fedgrove_backend.json_limits import check_json
 from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
 from fedgrove_schema.leaf_api import MetricsReport, Reply
 from fedgrove_schema.operator_api import LeafMetrics
@@ -22,6 +23,8 @@ async def report(body: MetricsReport, leaf: CurrentLeaf, backend: Servers) -> Re
     """Record how a model did at this leaf."""
     if (body.leaf_id, body.branch_id, body.tree_id) != (leaf.id, leaf.branch_id, leaf.tree_id):
         raise NotFound("The report names another leaf, branch or tree; use this leaf's own ids.")
+    check_json(body.data.encode(errors="replace"), backend.settings)
+    await backend.quota.require_room(leaf.branch_id, len(body.data))
     try:
         # Python writes a diverged loss as NaN, which JSON cannot hold.
         data = to_json(from_json(body.data), inf_nan_mode="null").decode()

@@ -1,5 +1,8 @@
 """Puts the notifier together."""
 
+from collections import Counter
+from uuid import UUID
+
 from fastapi import APIRouter, WebSocket
 
 from fedgrove_backend.backend import Backend, every
@@ -8,10 +11,11 @@ from fedgrove_backend.leaf_auth import CurrentLeaf
 from fedgrove_notifier import tickets
 from fedgrove_notifier.hub import Hub
 from fedgrove_schema.leaf_api import Reply, Ticket
+from fedgrove_schema.problems import OverLimit
 
 
 def build(backend: Backend) -> Service:
-    hub = Hub(backend)
+    hub, sockets = Hub(backend), Counter[UUID]()
     routes = APIRouter(prefix="/api/v1/ws", tags=["leaf"])
 
     @routes.post("/ticket")
@@ -21,7 +25,14 @@ def build(backend: Backend) -> Service:
 
     @routes.websocket("")
     async def connect(socket: WebSocket, ticket: str = "", request_id: str = "") -> None:
-        await hub.serve(socket, await tickets.redeem(backend.pool, ticket, request_id))
+        leaf = await tickets.redeem(backend.pool, ticket, request_id)
+        if sockets[leaf.id] >= (most := backend.settings.max_leaf_sockets):
+            raise OverLimit(f"This leaf is over its limit of {most} websockets; close one.")
+        sockets[leaf.id] += 1
+        try:
+            await hub.serve(socket, leaf)
+        finally:
+            sockets[leaf.id] -= 1
 
     backend.bus.listen("tokens.retired", lambda event: hub.dismiss_retired(event.branch_id))
     chores = [

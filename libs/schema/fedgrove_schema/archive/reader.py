@@ -14,6 +14,7 @@ from isal.isal_zlib import crc32
 
 from fedgrove_schema.archive import npy, records
 from fedgrove_schema.archive.source import Inflated, Reading, Source
+from fedgrove_schema.layout import RESERVED_NAMES
 from fedgrove_schema.problems import BadArchive, TooLarge
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ _Parsing: TypeAlias = Generator[Entry | memoryview | None, None, T]
 class ArchiveLimits:
     fields: float = math.inf
     inflated_bytes: float = math.inf
-    name_bytes: float = 1024
+    name_bytes: float = math.inf
 
 
 class _Record(NamedTuple):
@@ -52,7 +53,7 @@ class ArchiveReader:
         self._limits = limits or ArchiveLimits()
         self._source = Source()
         self._records: dict[str, _Record] = {}
-        self._inflated_bytes = 0
+        self._fields = self._inflated_bytes = 0
         self._complete = False
         self._parser = self._archive()
 
@@ -126,9 +127,10 @@ class ArchiveReader:
         for twin in (name, stored_name, name.removesuffix(".npy")):
             if twin in self._records:
                 raise BadArchive(f"The archive has two entries named {twin!r}; keep one.")
-        if len(self._records) >= self._limits.fields:
+        self._fields += name not in RESERVED_NAMES
+        if self._fields > self._limits.fields:
             raise TooLarge(
-                f"The archive has more than {self._limits.fields} entries; join small arrays."
+                f"The archive is over the limit of {self._limits.fields} fields; join small arrays."
             )
         return name
 

@@ -32,7 +32,7 @@ class Form:
         request.scope[STREAMED] = True
         self._chunks = request.stream()
         self._settings = settings
-        self._received = 0
+        self._received, self._length = 0, int(request.headers.get("content-length", 0))
         #: A part's name opens it, its bytes follow, and None closes the form.
         self._parsed: deque[str | memoryview | None] = deque()
         self._header, self._disposition = bytearray(), b""
@@ -47,6 +47,15 @@ class Form:
                 "on_end": lambda: self._parsed.append(None),
             },
         )
+
+    def declared_bytes(self) -> int:
+        """Return the body's length, or 0 if it gave none. Raise if no such body could be taken."""
+        self._check_size(self._length)
+        return self._length
+
+    def _check_size(self, size: int) -> None:
+        if size > self._settings.max_upload_bytes + self._settings.max_json_bytes:
+            raise too_large(self._settings)
 
     async def metadata(self) -> UploadMetadata:
         if await self._next() != "data":
@@ -79,8 +88,7 @@ class Form:
             if chunk is None:
                 raise Invalid(f"{_SHAPE}; this one is cut short.")
             self._received += len(chunk)
-            if self._received > self._settings.max_upload_bytes + self._settings.max_json_bytes:
-                raise too_large(self._settings)
+            self._check_size(self._received)
             try:
                 self._parser.write(chunk)
             except FormParserError:

@@ -38,7 +38,8 @@ class Contents(NamedTuple):
 
 class Intake:
     def __init__(self, settings: Settings, buffers: Collection[str]) -> None:
-        limits = ArchiveLimits(settings.max_fields + len(RESERVED_NAMES), settings.max_upload_bytes)
+        inflated_bytes = settings.max_inflated_bytes or settings.max_upload_bytes
+        limits = ArchiveLimits(settings.max_fields, inflated_bytes, settings.max_name_bytes)
         self._reader = ArchiveReader(limits)
         self._buffers = frozenset(buffers)
         self._fields: list[Field] = []

@@ -93,6 +93,7 @@ class _Receiver:
             return first
         try:
             declared.check_limit()
+            await backend.quota.require_room(leaf.branch_id, form.declared_bytes())
             arrival = await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
         except Problem:
             if small and (first := await self._first_send(leaf, declared)):
