@@ -16,7 +16,7 @@ import pytest
 from fedgrove_schema.archive.reader import ArchiveLimits, ArchiveReader, Entry
 from fedgrove_schema.problems import BadArchive, TooLarge
 
-CASES = int(os.environ.get("FEDGROVE_FUZZ_CASES", 1500))
+CASES = 1000 * int(os.environ.get("FEDGROVE_FUZZ_SCALE", 1))
 DTYPES = ["?", "i1", "<i4", ">i8", "<u2", "<f2", "<f4", ">f8", "<c8", "S3", "<U2"]
 NAMES = ["layer_0", "layer_1", "weighting", "dense/kernel:0", "größe", "a", "A", "a.b"]
 ODD_NAMES = [

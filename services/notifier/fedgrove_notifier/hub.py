@@ -60,8 +60,7 @@ class Hub:
         audience.woken.set()  # For whatever happened since the catch-up was read.
         try:
             async with running(self._send(socket, listener)):
-                while (await socket.receive())["type"] != "websocket.disconnect":
-                    pass
+                await _until_gone(socket)
         finally:
             self._note_reached()
             listener.connected = False
@@ -137,6 +136,16 @@ class Hub:
             _, listener, result = self._in_flight.popleft()
             if listener.connected:
                 self._reached.add((result, listener.leaf.id))
+
+
+async def _until_gone(socket: WebSocket) -> None:
+    """Nothing that a leaf says is read, so it may say no more than keeps a proxy awake."""
+    began, heard = time.monotonic(), 0
+    while (await socket.receive())["type"] != "websocket.disconnect":
+        heard += 1
+        if heard > 100 + time.monotonic() - began:
+            await socket.close(1008, "Too many messages; a leaf need send none.")
+            return
 
 
 def _deal(event: Event, listeners: list[_Listener]) -> None:

@@ -1,0 +1,1 @@
+"""Brings more than the server takes."""
