@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo tools test lint format bench
+.PHONY: demo tools test chaos lint format bench
 
 demo: $(BIN)/.server
 	$(BIN)/fedgrove demo
@@ -12,6 +12,9 @@ tools: $(BIN)/.dev
 
 test: $(BIN)/.dev
 	$(BIN)/pytest $(ARGS)
+
+chaos: $(BIN)/.dev
+	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
 lint: $(BIN)/.dev
 	$(BIN)/ruff check .

@@ -1,16 +1,20 @@
 """A process is killed between two steps of a `fedopt` run's second round. Nothing may show."""
 
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
-from websockets.sync.client import connect
 
 from fedgrove import Client
 from tests.faults.chaos.workloads import FEDOPT, fingerprint
+from tests.limits import wire
 from tests.support.federation import data, npz
-from tests.support.servers import objects, sql
+from tests.support.servers import BUCKET, objects, s3, sql
+from tests.support.sockets import opened, ticket_of
 from tests.support.waiting import eventually
 
 WORKLOAD = replace(FEDOPT, leaves=(("exchange", 1), ("exchange", 3)))
@@ -96,6 +100,19 @@ def test_api_killed_before_the_object_is_stored(run, cluster, front):
     front.heal()
     assert run.count("uploads") == 3
     run.check_rest()
+
+
+def test_api_killed_between_two_parts_of_a_large_object(stack, federation, cluster):
+    def unfinished():
+        return s3(stack)._list_multipart_uploads(BUCKET).uploads
+
+    leaf, url = federation(1).leaves[0], urlsplit(stack.access.url)
+    with socket.create_connection((url.hostname, url.port)) as connection:
+        connection.sendall(wire.upload(leaf, npz(np.ones(3_000_000)))[:-100])
+        eventually(unfinished)
+        cluster.kill("api")
+    cluster.join("expiry-sweeper", FEDGROVE_ORPHAN_GRACE_S="0.1")
+    eventually(lambda: not unfinished())
 
 
 def test_api_killed_between_the_stored_object_and_the_commit(run, cluster, gates, stack):
@@ -200,21 +217,15 @@ def test_worker_frozen_past_its_lease_loses_to_the_next(run, cluster, gates, sta
 
 
 def test_notifier_killed_between_the_publish_and_the_frame(run, cluster, front):
-    def socket():
-        ticket = data(run.branch.leaves[0].http.post("/ws/ticket"))
-        query = f"ticket={ticket['ticket_id']}&request_id={ticket['request_id']}"
-        return connect(f"{front.url.replace('http', 'ws')}/api/v1/ws?{query}", proxy=None)
-
-    with socket() as first:
-        assert "run_status" in first.recv(60)
+    leaf = run.branch.leaves[0]
+    with opened(front.url, ticket_of(leaf)):
         front.to_client = lambda piece: b"" if b"aggregation_status" in piece else piece
         run.close_round()
         eventually(lambda: run.count("lanes", "status = 'complete'") == 2)
         cluster.kill("api")
     front.heal()
     cluster.await_return("api")
-    with socket() as second:
-        assert "run_status" in second.recv(60)
+    with opened(front.url, ticket_of(leaf)) as second:
         assert run.branch.get("/aggregations")[0]["id"] in second.recv(60)
     run.check_rest()
 

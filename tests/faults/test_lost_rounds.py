@@ -6,12 +6,12 @@ import time
 
 import numpy as np
 import pytest
-from websockets.sync.client import connect
 
 from fedgrove import UploadDropped
 from fedgrove.errors import ResultExpired
 from tests.support.federation import data, failure, npz
 from tests.support.servers import BUCKET, s3, sql
+from tests.support.sockets import opened, ticket_of
 
 ADAM = {"current": "fedopt", "server_optimizer": {"name": "adam", "learning_rate": 0.1}}
 HARMS = {
@@ -88,14 +88,12 @@ def test_a_harmed_optimizer_state_fails_the_round(stack, federation, part, how):
 
 def test_leaves_of_both_clients_are_told(stack, federation):
     branch = federation(2)
-    ticket = data(branch.leaves[0].http.post("/ws/ticket"))
-    query = f"ticket={ticket['ticket_id']}&request_id={ticket['request_id']}"
-    with connect(f"{branch.url.replace('http', 'ws')}/api/v1/ws?{query}", proxy=None) as socket:
+    with opened(branch.url, ticket_of(branch.leaves[0])) as socket:
         harm(stack, branch.leaves[0].upload(model(1)), "missing")
         with branch.leaves[1].client() as client, pytest.raises(UploadDropped, match="audit"):
             client.exchange([np.ones(1000, np.float32)], 1)
-        frames = [json.loads(socket.recv(60))["message_type"] for _ in range(3)]
-    assert frames == ["run_status", "aggregation_failed", "run_status"]
+        frames = [json.loads(socket.recv(60))["message_type"] for _ in range(2)]
+    assert frames == ["aggregation_failed", "run_status"]
 
 
 @pytest.mark.parametrize("how", ["missing", "one bit flipped", "cut short"])

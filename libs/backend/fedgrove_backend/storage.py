@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 from urllib.parse import urlsplit
 from uuid import UUID
@@ -139,6 +139,19 @@ class ObjectStore:
             for item in self._s3.list_objects(self._bucket, recursive=True):
                 with contextlib.suppress(ValueError):
                     yield UUID((item.object_name or "").rpartition("/")[2])
+
+    def abandon_idle_parts(self, idle_s: float) -> None:
+        """Drop the parts of objects whose writers died. No listing of objects shows them."""
+        cutoff = datetime.now(UTC) - timedelta(seconds=idle_s)
+        with _outages():
+            # The client has no public call for either listing. One page a turn is enough.
+            for begun in self._s3._list_multipart_uploads(self._bucket).uploads:
+                name, upload_id = begun.object_name, begun.upload_id or ""
+                with contextlib.suppress(ValueError, S3Error):  # Not ours, or just finished.
+                    parts = self._s3._list_parts(self._bucket, name, upload_id, 10_000).parts
+                    times = (begun.initiated_time, *(part.last_modified for part in parts))
+                    if max(filter(None, times)) < cutoff:
+                        self.abandon_parts(UUID(name), upload_id)
 
     def _request(
         self,

@@ -8,6 +8,7 @@ import typer
 from fedgrove_cli import (
     accounts,
     audit,
+    backups,
     branches,
     demo,
     describe,
@@ -32,6 +33,7 @@ for commands in (
     demo,
     simulate,
     stacks,
+    backups,
     trees,
     branches,
     leaves,

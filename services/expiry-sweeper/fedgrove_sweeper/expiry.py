@@ -4,7 +4,9 @@ from uuid import UUID
 
 from fedgrove_backend import meters
 from fedgrove_backend.backend import Backend
+from fedgrove_backend.database import BACKUP_LOCK
 from fedgrove_backend.receipts import CATCH_UP_S
+from fedgrove_schema.problems import Unavailable
 
 BATCH = 500
 #: How long a listener can be away and still be told all that it missed.
@@ -54,6 +56,9 @@ async def delete_results(backend: Backend) -> None:
 
 
 async def delete_objects(backend: Backend, kind: str, object_ids: list[UUID]) -> None:
+    # They were chosen before this check, so a backup that begins after it has no need of them.
+    if not await backend.pool.fetchval("SELECT pg_try_advisory_xact_lock_shared($1)", BACKUP_LOCK):
+        raise Unavailable("A backup is being taken, and nothing is deleted until it is done.")
     await backend.store.run(backend.store.delete, *object_ids)
     meters.swept.add(len(object_ids), {"kind": kind})
 

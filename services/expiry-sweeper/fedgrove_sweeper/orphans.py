@@ -20,6 +20,7 @@ async def scan(backend: Backend) -> None:
             await _unreferenced(backend.pool, page),
             backend.settings.orphan_grace_s,
         )
+    await backend.store.run(backend.store.abandon_idle_parts, backend.settings.orphan_grace_s)
 
 
 async def delete_garbage(backend: Backend) -> None:
