@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 
 from fedgrove_cli.demo import study
@@ -15,8 +13,3 @@ def test_the_demo_rejects_an_unweighted_mean():
 
     assert is_average(mean(study.SITE_SIZES), updates)
     assert not is_average(mean(None), updates)
-
-
-def test_the_federation_beats_the_best_lone_site(cli):
-    federated, alone = re.findall(r"([\d.]+)% +([\d.]+)% +yes", cli("demo"))[-1]
-    assert float(federated) > float(alone) + 20

@@ -10,7 +10,7 @@ from fedgrove_schema.refusals import Reason, Refusal
 # A message names this many of each, and counts the rest. The lists beside it are whole.
 _MOST_FIELDS, _MOST_LEAVES, _MOST_FINDINGS = 24, 6, 8
 
-_REMEDIES: dict[Reason, str] = {
+REMEDIES: dict[Reason, str] = {
     "unassigned_field": (
         "Assign an operation to each field that every leaf sends, and save; no default is guessed."
     ),
@@ -59,7 +59,7 @@ def refuse(findings: Sequence[Finding], *, fixed_fields: bool = False) -> Refusa
         if (found := [finding for finding in findings if finding.reason == reason])
     }
     remedies = {
-        reason: _OUT_OF_STEP if fixed_fields and _shows_disagreement(reason) else _REMEDIES[reason]
+        reason: _OUT_OF_STEP if fixed_fields and _shows_disagreement(reason) else REMEDIES[reason]
         for reason in by_reason
     }
     lines = ["Aggregation blocked."]
