@@ -31,3 +31,9 @@ def values(clients, *sent, **options):
 def fedopt(name, learning_rate, **settings):
     optimizer = {"name": name, "learning_rate": learning_rate, **settings}
     return {"current": "fedopt", "server_optimizer": optimizer}
+
+
+def repace(operator, branch, **settings):
+    operator.set_run(branch.id, "pause")
+    operator.pace(branch.id, **settings)
+    operator.set_run(branch.id, "start")

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from fedgrove import ResultExpired, RunConfig, ServerError, StaleUpdateWarning
+from fedgrove import ResultExpired, RunConfig, ServerError, StaleUpdateWarning, UploadDropped
 from tests.support.federation import data, in_parallel, npz
 from tests.support.waiting import eventually
-from tests.training.sites import fedopt, model, values
+from tests.training.sites import fedopt, model, repace, values
 
 
 def late(client, value):
@@ -142,14 +142,28 @@ def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(federation, 
         client.latest()
     with pytest.raises(TimeoutError, match="the next result"):
         client.latest(wait=True, timeout=0.1)
-    branch.set_run("pause")
-    operator.pace(branch.id, results_expiry_time_s=600)
-    branch.set_run("start")
+    repace(operator, branch, results_expiry_time_s=600)
     steps = [
         lambda: client.latest(wait=True, timeout=60),
         lambda: [leaf.upload(npz(np.full(1, 7.0))) for leaf in (first, second)],
     ]
     assert in_parallel(lambda step: step(), steps)[0] == [7]
+
+
+def test_a_leaf_that_missed_an_expired_result_catches_up_without_a_say(federation, operator):
+    branch = federation(2)
+    first, behind = branch.clients()
+    values([first, behind], 1, 1)
+    repace(operator, branch, results_expiry_time_s=1)
+    branch.send(npz(*model(2)), npz(*model(2)))
+    repace(operator, branch, results_expiry_time_s=600)
+    eventually(lambda: next(operator.aggregations(branch.id)).status == "expired")
+    with pytest.raises(UploadDropped, match="expired"):
+        behind.exchange(model(100), 1, timeout=60)
+    branch.leaves[0].upload(npz(*model(3)))
+    assert behind.exchange(model(100), 0, timeout=60) == [3]
+    with pytest.warns(StaleUpdateWarning):
+        assert first.exchange(model(100), 0, timeout=60) == [3]
 
 
 def test_a_site_that_never_makes_it_is_noticed(federation, cli):

@@ -108,7 +108,7 @@ class _Placer:
 
     async def place(self, arrival: Arrival) -> Uploaded:
         lane = self._lane
-        newer = await _superseding_lane(lane, arrival.sdk)
+        newer = await _superseding_lane(lane, arrival)
         if arrival.leaf.id in lane.leaves:
             await self.write()  # The upload that it replaces may be of this very batch.
         self._unwritten.append(
@@ -156,23 +156,25 @@ class _Placer:
         await transaction.emit(branch.id, UploadsAccepted(file_ids=[row[0] for row in rows]))
 
 
-async def _superseding_lane(lane: OpenLane, sdk: SdkMetadata) -> UUID | None:
+async def _superseding_lane(lane: OpenLane, arrival: Arrival) -> UUID | None:
     """Return the newest lane that closed after the model that this update was trained on."""
-    service, basis = lane.branch.service, sdk.trained_on
+    service, basis = lane.branch.service, arrival.sdk.trained_on
     if not isinstance(service, Learning):
         return None
     if basis is None and service.round_deadline_s:
         # A first update that missed its deadline was trained on whatever its leaf began with.
-        basis = sdk.joined_after
+        basis = arrival.sdk.joined_after
     if basis is None or basis >= lane.branch.lanes_closed + lane.closed:
         return None
+    # If that lane's result has expired, a leaf that the quorum needs could never catch up. So an
+    # upload of no weight, which cannot affect a result, may join the next round to get its model.
     newest: UUID | None = await lane.transaction.sql.fetchval(
         """
-        SELECT id FROM lanes
+        SELECT CASE WHEN $4 AND expires_at <= now() THEN NULL ELSE id END FROM lanes
         WHERE branch_id = $1 AND run_number = $2 AND number > $3
         AND status IN ('pending', 'complete')
         ORDER BY number DESC LIMIT 1
         """,
-        *(lane.branch.id, lane.branch.run_number, basis),
+        *(lane.branch.id, lane.branch.run_number, basis, not arrival.contents.weighting),
     )
     return newest
