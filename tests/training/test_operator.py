@@ -64,8 +64,11 @@ def test_metrics_are_read_by_round(federation, operator, cli):
         (None, "site-0", {"loss": 9}),
     ]
     assert [each.round for each in operator.metrics(branch.id, results[0])] == [1, 1]
-    rows = [" ".join(line.split()) for line in cli("result", "metrics", branch.name).splitlines()]
-    assert '1 1 site-0 test {"loss": 0.5}' in rows
+    table = cli("result", "metrics", branch.name, "--round=1").splitlines()
+    assert [" ".join(line.split()) for line in table[2:]] == [
+        f'1 1 {name} test {{"loss": 0.5}}' for name in ("site-1", "site-0")
+    ]
+    assert "no round 3 yet" in cli.error("result", "download", branch.name, "--round=3")
     failure(branch.leaves[0].http.get(f"{branch.path}/metrics"), 401)
 
 

@@ -3,7 +3,8 @@
 import json
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
+from uuid import UUID
 
 import typer
 
@@ -11,7 +12,14 @@ from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
 from fedgrove_cli.output import fail, print_json, report, show
 
+if TYPE_CHECKING:
+    from fedgrove import Operator
+
 app = typer.Typer(name="result", help="A branch's rounds and results.", no_args_is_help=True)
+
+Round = Annotated[
+    int | None, typer.Option("--round", min=1, help="This round, of the last run that had one.")
+]
 
 
 @app.command("list")
@@ -43,6 +51,7 @@ def download(
     result_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Left out, the newest result.")
     ] = None,
+    number: Round = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Left out, ID.npz.")] = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
@@ -50,9 +59,10 @@ def download(
     """Save a result as an .npz file."""
     from fedgrove.rounds import as_id
 
+    if result_id and number:
+        fail("Give a result's id or --round, not both.")
     operator, found = open_branch(data_dir, branch)
-    results = (each.id for each in operator.aggregations(found.id) if each.round)
-    chosen = as_id(result_id or next(results, None) or fail("The branch has no result yet."))
+    chosen = as_id(result_id or _newest_result(operator, found.id, number))
     path = out or Path(f"{chosen}.npz")
     operator.download(found.id, chosen, path)
     report({"id": chosen, "path": str(path)}, as_json, f"Saved {path}")
@@ -60,11 +70,16 @@ def download(
 
 @app.command()
 def metrics(
-    branch: BranchName, limit: Limit = 50, data_dir: DataDir = None, as_json: AsJson = False
+    branch: BranchName,
+    number: Round = None,
+    limit: Limit = 50,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
 ) -> None:
     """List the metrics that the leaves reported, by round."""
     operator, found = open_branch(data_dir, branch)
-    reports = list(islice(operator.metrics(found.id), limit))
+    about = _newest_result(operator, found.id, number) if number else None
+    reports = list(islice(operator.metrics(found.id, about), limit))
     if as_json:
         return print_json(reports)
     rows = [
@@ -78,3 +93,9 @@ def metrics(
         for each in reports
     ]
     return show(rows, False, None, "No leaf has called send_performance_metrics yet.")
+
+
+def _newest_result(operator: "Operator", branch_id: UUID, number: int | None) -> UUID:
+    results = (each for each in operator.aggregations(branch_id) if each.round)
+    found = next((each.id for each in results if number in (None, each.round)), None)
+    return found or fail(f"The branch has no {f'round {number}' if number else 'result'} yet.")
