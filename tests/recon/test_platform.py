@@ -9,6 +9,7 @@ from tests.recon.ratings import factorization, run, users
 from tests.support.federation import in_parallel, npz
 from tests.support.network import Front
 from tests.support.waiting import eventually
+from tests.training.sites import repace
 
 SGD = recon.build_sgdm(1.0)
 USERS = users(3)
@@ -81,6 +82,23 @@ def test_five_rounds_give_the_globals_of_the_simulation(branch, options):
         np.testing.assert_array_max_ulp(found, expected[name], 1)
 
 
+def test_pytorch_leaves_in_threads_draw_the_random_numbers_of_the_simulation(branch, torch):
+    from fedgrove.recon.pytorch import TorchModel
+
+    def model_fn():
+        layers = torch.nn.Linear(3, 8), torch.nn.Dropout(0.3), torch.nn.Linear(8, 1)
+        return TorchModel(torch.nn.Sequential(*layers), local_names=["2"])
+
+    inputs = np.random.default_rng(0).standard_normal((3, 64, 3), "f4")
+    datasets = [recon.in_batches(x, x[:, 0], 8) for x in inputs]
+    expected = run(training(model_fn), datasets, 5).global_model_weights
+    leaves = join_all(branch(3).clients(), model_fn)
+    for _ in range(5):
+        train(leaves, datasets)
+    for name, found in leaves[0].get_model_weights().items():
+        np.testing.assert_allclose(found, expected[name], atol=1e-6)
+
+
 class Watched(recon.MatrixFactorization):
     """Notes every value that the locals take."""
 
@@ -145,16 +163,10 @@ def test_a_leaf_that_restarts_carries_on_as_if_it_had_not(branch):
 
 def test_leaves_get_the_model_back_after_its_result_has_expired(branch, operator):
     federation = branch(2)
-    leaves = join_all(federation.clients())
-
-    def keep_results(seconds):
-        federation.set_run("pause")
-        operator.pace(federation.id, results_expiry_time_s=seconds)
-        federation.set_run("start")
-
-    keep_results(1)
+    join_all(federation.clients())
+    repace(operator, federation, results_expiry_time_s=1)
     federation.send(*[npz(w=np.float32(1.2))] * 2)
-    keep_results(600)
+    repace(operator, federation, results_expiry_time_s=600)
     eventually(lambda: next(operator.aggregations(federation.id)).status == "expired")
     leaves = join_all(federation.clients())
     train(leaves, CLIENTS)
