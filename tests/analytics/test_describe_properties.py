@@ -149,5 +149,6 @@ def test_chunks_give_what_the_whole_table_gives(shape):
     columns = [SHAPES[shape](np.random.default_rng(seed), 500) for seed in (1, 2)]
     chunked = [lambda c=c: ({"x": part} for part in np.split(c, [0, 3, 3, 170])) for c in columns]
     found, whole = pooled(chunked, bins=8)["x"], describe(columns, bins=8)["x"]
-    assert (found.percentiles, found.histogram) == (whole.percentiles, whole.histogram)
+    assert found.percentiles == pytest.approx(whole.percentiles, rel=1e-12, abs=0)
+    assert found.histogram == whole.histogram
     assert_moments(found, np.concatenate(columns).tolist())

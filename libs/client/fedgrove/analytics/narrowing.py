@@ -15,6 +15,9 @@ _EXACT_PIECES, _EXACT_PIECES_PER_COLUMN = 4096, 65536
 _SAFE_PIECES, _SAFE_ROUNDS = 32, 16
 #: After these, floats are cut by key, which copes with tails that span many powers of ten.
 _EVEN_ROUNDS = 4
+#: In multiples of the fewest records: the least that is cut, and what each piece is meant to get.
+#: Records are not spread evenly, and a thin piece only shows once it has been counted.
+_LEAST_TO_CUT, _AIM_PER_PIECE = 3, 4
 
 
 class Estimate(NamedTuple):
@@ -41,6 +44,11 @@ class Narrowing:
         self._ranks = {rank for each in percentiles for rank in self._neighbours(each)[0]}
         self._ranks -= {0, count - 1}  # The minimum and the maximum are known.
         self._cuts, self._rounds = np.empty(0, np.int64), 0
+        self._bulk: tuple[int, int] | None = None
+
+    def begin_within(self, low: float, high: float) -> None:
+        """Make the first cuts between these values, so that the thin tails are left whole."""
+        self._bulk = self._scale.key(low), self._scale.key(high)
 
     def next_edges(self) -> Array:
         """Return the values at which to count next. There are none once the work is done."""
@@ -111,16 +119,18 @@ class Narrowing:
 
     def _open(self, index: int) -> bool:
         floor, top = self._keys(index)
-        return floor < top and self._size(index) >= 2 * (self._fewest or 0)
+        return floor < top and self._size(index) >= _LEAST_TO_CUT * (self._fewest or 0)
 
     def _pieces(self, index: int, open_bins: int) -> int:
         if not self._fewest:
             return min(_EXACT_PIECES, max(_EXACT_PIECES_PER_COLUMN // open_bins, 256))
-        # Twice the records that a piece must hold, as they are seldom spread evenly.
-        return min(_SAFE_PIECES, max(self._size(index) // (2 * self._fewest), 2))
+        return min(_SAFE_PIECES, max(self._size(index) // (_AIM_PER_PIECE * self._fewest), 2))
 
     def _cut(self, index: int, pieces: int) -> Array:
         floor, top = self._keys(index)
+        if self._bulk and not self._rounds:
+            inner = max(self._bulk[0], floor), min(self._bulk[1], top)
+            floor, top = inner if inner[0] < inner[1] else (floor, top)
         if self._fewest and isinstance(self._scale, Floats) and self._rounds < _EVEN_ROUNDS:
             edges = even_edges(self._value(floor), self._value(top), pieces)[1:-1].tolist()
             return np.unique([min(max(self._scale.key(e), floor), top - 1) for e in edges])

@@ -18,6 +18,8 @@ from fedgrove.analytics.scales import choose_scale
 _LARGEST, _INT64 = sys.float_info.max, np.iinfo(np.int64)
 #: A total that is too large for a float travels in this unit instead.
 _HUGE = 2**512
+#: Most records lie within this many standard deviations of the mean.
+_BULK = Fraction(3, 2)
 
 
 def describe_numbers(name: str, held: HeldNumbers, question: Question) -> Dialogue[Numbers]:
@@ -37,7 +39,7 @@ def describe_numbers(name: str, held: HeldNumbers, question: Question) -> Dialog
 
     # Deviations from the pooled mean, in a unit near their size, neither cancel nor overflow.
     total = Fraction(pooled["sum"].item()) + Fraction(pooled["huge_sum"].item()) * _HUGE
-    centre = Fraction(min(max(float(min(max(total / count, low), high)), low), high))
+    centre = min(max(Fraction(_nearest_float(total / count)), Fraction(low)), Fraction(high))
     exponent = math.frexp(high / 2 - low / 2)[1] if high - low > 1 else math.frexp(high - low)[1]
     unit = Fraction(2) ** exponent
     deviations, squares = held.moments.around(centre)
@@ -48,11 +50,18 @@ def describe_numbers(name: str, held: HeldNumbers, question: Question) -> Dialog
     if bins := question.bins(name):
         edges = histogram_edges(bins, low, high, count // question.fewest_in_bin)
         message["histogram"] = BinCounts(inclusive(edges))
-    pooled = yield from _narrow(narrowing, message)
+    if question.exact:
+        pooled = yield from _narrow(narrowing, message)
+    else:
+        pooled = yield message
 
     offset = Fraction(pooled["deviations"].item()) / count
     spread = max(Fraction(pooled["squared_deviations"].item()) - count * offset**2, Fraction(0))
     variance = float(spread / (count - question.ddof)) if count > question.ddof else math.nan
+    if not question.exact:
+        reach = _BULK * Fraction(math.sqrt(spread / count)) * unit
+        narrowing.begin_within(float(max(centre - reach, low)), float(min(centre + reach, high)))
+        yield from _narrow(narrowing, {})
     estimates = {each: narrowing.estimate(each, single) for each in question.percentiles}
     histogram = None
     if bins:
@@ -87,6 +96,10 @@ def _outline(held: HeldNumbers) -> Message:
         "decimal_places": integer("max", held.places),
         "single_precision": integer("min", held.single_precision),
     }
+
+
+def _nearest_float(value: Fraction) -> float:
+    return float(min(max(value, -_LARGEST), _LARGEST))
 
 
 def _narrow(narrowing: Narrowing, along: Message) -> Dialogue[Pooled]:
