@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from os.path import commonprefix
 
 import numpy as np
 
@@ -55,11 +56,19 @@ class Faults:
         for sender, row in zip(self._senders, values[:, first : first + _MOST_VALUES], strict=True):
             versions[repr(row.item() if whole and len(row) == 1 else row.tolist())].append(sender)
         rarest_first = sorted(versions.items(), key=lambda version: len(version[1]))
+        shared = len(commonprefix(list(versions)))  # noqa: RUF071 - These are not paths.
         quoted = [
-            f"{name_leaves(senders)} = {value[:_MOST_CHARACTERS]}"
+            f"{name_leaves(senders)} = {_excerpt(value, shared)}"
             for value, senders in rarest_first[:_MOST_VERSIONS]
         ]
         if len(versions) > _MOST_VERSIONS:
             quoted.append(f"and {len(versions) - _MOST_VERSIONS} other values")
         where = "" if whole else f", from element {span.start + first}"
         return f"{where}: {'; '.join(quoted)}"
+
+
+def _excerpt(value: str, shared: int) -> str:
+    """Shorten a long value around the place, `shared` characters in, where versions part."""
+    start = max(shared - _MOST_CHARACTERS // 2, 0) if len(value) > _MOST_CHARACTERS else 0
+    stop = start + _MOST_CHARACTERS
+    return f"{'...' * (start > 0)}{value[start:stop]}{'...' * (stop < len(value))}"

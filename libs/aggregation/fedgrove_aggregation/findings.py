@@ -1,6 +1,7 @@
 """What is wrong with a round, and the refusal that says all of it at once."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple, get_args
 from uuid import UUID
 
@@ -9,6 +10,7 @@ from fedgrove_schema.refusals import Reason, Refusal
 
 # A message names this many of each, and counts the rest. The lists beside it are whole.
 _MOST_FIELDS, _MOST_LEAVES, _MOST_FINDINGS = 24, 6, 8
+_MOST_CHARACTERS_OF_NAMES = 1200
 
 REMEDIES: dict[Reason, str] = {
     "unassigned_field": (
@@ -28,7 +30,10 @@ REMEDIES: dict[Reason, str] = {
     ),
     "unsupported_operation": "Choose an operation that fits the field, or change the field.",
     "overflow": "Send smaller values, or send them as floats.",
-    "non_finite": "Find the site whose values are infinite or far too large, and correct it.",
+    "non_finite": (
+        "Find the site whose values are infinite or far too large, and correct it. For "
+        "pooled_variance, send [count, sum, sum of squares], with counts that total more than 0."
+    ),
 }
 _OUT_OF_STEP = (
     "The sites are not at the same step of the same job: run it again at every site, with the "
@@ -67,7 +72,7 @@ def refuse(findings: Sequence[Finding], *, fixed_fields: bool = False) -> Refusa
         lines += [f"{reason}: {finding.text}." for finding in found[:_MOST_FINDINGS]]
         if left_out := found[_MOST_FINDINGS:]:
             names = list(dict.fromkeys(name for finding in left_out for name in finding.fields))
-            lines.append(f"{reason}: likewise {name_fields(names)}.")
+            lines.append(f"{reason}: {len(left_out):,} more like these, in {name_fields(names)}.")
     remedy = " ".join([*dict.fromkeys(remedies.values()), _RESUME])
     reason, found = next(iter(by_reason.items()))
     return Refusal(
@@ -84,7 +89,9 @@ def _shows_disagreement(reason: Reason) -> bool:
 
 
 def name_fields(names: Sequence[str]) -> str:
-    return _listing([repr(name) for name in names[:_MOST_FIELDS]], len(names), "fields")
+    quoted = [repr(name) for name in names[:_MOST_FIELDS]]
+    fitting = sum(total <= _MOST_CHARACTERS_OF_NAMES for total in accumulate(map(len, quoted)))
+    return _listing(quoted[: max(fitting, 1)], len(names), "fields")
 
 
 def name_leaves(senders: Sequence[Sender]) -> str:

@@ -4,6 +4,7 @@ To add one, define it here and list it in `OPERATIONS`: the API and the CLI offe
 """
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -63,8 +64,12 @@ def _pooled_variance(values: Array, _: Array) -> Array:
         return np.array([np.nan])
     # Fractions, so that the subtraction loses nothing that the sites sent.
     count, total, squares = (sum(map(Fraction, column)) for column in values.T.tolist())
+    underflow = Fraction(float(np.finfo(np.promote_types(values.dtype, np.half)).tiny))
+    # No records have so small a sum of squares, and no rounding gives one: the order is wrong.
+    if 2 * (squares + count * underflow) * count < total**2:
+        return np.array([np.nan])
     variance = max(squares / count - (total / count) ** 2, 0)
-    return np.array([float(variance) if variance < 2**1023 else np.inf])
+    return np.array([float(variance) if variance <= sys.float_info.max else np.inf])
 
 
 def _mean_of(rows: Array) -> Array:
@@ -97,7 +102,7 @@ WEIGHTED_MEAN = Operation(
     weighted_mean,
     _inexact,
     weighted=True,
-    caveat="Uploads must carry a weighting, and those from save_analytics do not.",
+    caveat="A site that sends no weighting is left out, and save_analytics sends none.",
 )
 MUST_MATCH = Operation(
     "must_match",
@@ -114,7 +119,10 @@ POOLED_VARIANCE = Operation(
     lambda _: np.dtype(np.float64),
     kinds="iuf",
     shapes=((3,), (1,)),
-    caveat="The one field must hold [count, sum, sum of squares]; save_analytics sends no such.",
+    caveat=(
+        "The one field must hold [count, sum, sum of squares]; save_analytics sends no such. "
+        "Floats that are close together for their size lose it to rounding: use describe."
+    ),
 )
 MEDIAN_OF_VALUES = Operation(
     "median_of_values",
