@@ -1,10 +1,10 @@
 """Reads the named columns of a CSV, Excel or Parquet file."""
 
 import csv
+import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from fedgrove_cli.describe.cells import CategoryCells, Marks, Notation, NumberCe
 from fedgrove_cli.describe.headers import Header, Row
 
 _SEPARATORS = ",;\t|"
+#: What spreadsheets save, the least easily mistaken first. Among more, a short file is misread.
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|(sum|mean|average):?")
 
 Gatherers = dict[str, NumberCells | CategoryCells]
@@ -65,8 +67,9 @@ def _text(path: Path, columns: Gatherers, form: Form) -> str | None:
     import charset_normalizer
 
     if not (encoding := form.encoding):
-        if not (guess := charset_normalizer.from_path(path).best()):
-            raise InvalidInput(f"{path} is not CSV, Excel (.xlsx) or Parquet.")
+        guesses = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
+        if not (guess := min(guesses, key=lambda g: _ENCODINGS.index(g.encoding), default=None)):
+            raise InvalidInput(f"{path} is not Excel, Parquet or CSV, unless --encoding is needed.")
         encoding = "utf-8-sig" if guess.encoding == "utf_8" else guess.encoding
     csv.field_size_limit(2**24)
     try:
@@ -100,9 +103,10 @@ def _workbook(path: Path, columns: Gatherers, form: Form) -> str:
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # They are about styles.
         try:
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                sheet, header = _sheet(book.worksheets, columns, form)
-                _gather(sheet.values, header, columns, ragged=True)
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheet, header = _sheet(book.worksheets, columns, form)
+            typed = openpyxl.load_workbook(file, read_only=True)[sheet.title]
+            _gather(_sheet_rows(sheet, typed), header, columns, ragged=True)
         except (BadZipFile, KeyError, OSError, SyntaxError) as error:
             raise InvalidInput(f"{path} is not a sound .xlsx workbook ({error}).") from None
     return "point"
@@ -120,6 +124,16 @@ def _sheet(sheets: Sequence[Any], columns: Gatherers, form: Form) -> tuple[Any, 
     if sum(header.found == len(columns) for _, header in found) > 1:
         raise InvalidInput(f"Several sheets have these columns; choose with --sheet from {titles}.")
     return max(found, key=lambda each: each[1][:2])
+
+
+def _sheet_rows(calculated: Any, typed: Any) -> Iterator[Row]:
+    """A formula that was saved without its result is given as text, lest it pass for a blank."""
+    typed.reset_dimensions()
+    for cells, entries in zip(calculated.iter_rows(), typed.values, strict=True):
+        yield [
+            entry if cell.value is None and cell.data_type == "n" else cell.value
+            for cell, entry in zip(cells, entries, strict=True)
+        ]
 
 
 def _parquet(path: Path, columns: Gatherers, form: Form) -> str:
@@ -146,7 +160,7 @@ def _header(rows: Iterable[Row], columns: Gatherers, form: Form) -> Header:
 
 
 def _gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: bool) -> None:
-    """A `ragged` row may leave out its last cells, if they are empty."""
+    """A `ragged` row leaves out its last cells if they are empty, and may have notes beside it."""
     places = list(
         zip(headers.positions(header.cells, list(columns)), columns.values(), strict=True)
     )
@@ -155,7 +169,8 @@ def _gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: boo
     for number, row in islice(enumerate(rows, 1), header.row, None):
         if all(map(headers.is_blank, row)):
             continue
-        if not ragged and (len(row) < named or headers.width(row[len(header.cells) :])):
+        short, long = len(row) < named, headers.width(row[len(header.cells) :])
+        if (long and not header.row) if ragged else (short or long):
             raise InvalidInput(
                 f"Row {number} has {len(row)} cells for {named} columns, so its values may be in "
                 "the wrong ones; correct it, or remove it if it is a note."

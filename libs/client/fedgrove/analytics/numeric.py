@@ -99,7 +99,7 @@ def _outline(held: HeldNumbers) -> Message:
 
 
 def _nearest_float(value: Fraction) -> float:
-    return float(min(max(value, -_LARGEST), _LARGEST))
+    return float(min(max(value, Fraction(-_LARGEST)), Fraction(_LARGEST)))
 
 
 def _narrow(narrowing: Narrowing, along: Message) -> Dialogue[Pooled]:
