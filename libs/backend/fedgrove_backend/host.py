@@ -21,6 +21,7 @@ from fedgrove_backend import database, logs, telemetry
 from fedgrove_backend.backend import Backend, connect, every, running
 from fedgrove_backend.body_limit import BodyLimit
 from fedgrove_backend.connections import Connection
+from fedgrove_backend.draining import DrainForProxies
 from fedgrove_backend.leaf_auth import LeafAuth
 from fedgrove_backend.leaf_limits import LeafLimits
 from fedgrove_backend.request_telemetry import RequestTelemetry
@@ -67,15 +68,13 @@ async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings:
             chores.append(every(2, backend.wakeups.recover))
         server = _Server(_app(backend, services), backend)
         inherited = None if settings.listen_fd is None else socket.socket(fileno=settings.listen_fd)
-        async with (
-            running(backend.bus.run(), every(0.5, backend.outbox.mark_published)),
-            running(*chores),
-        ):
+        async with running(backend.bus.run(), every(0.5, backend.outbox.mark_published)):
             # A broker that is starting is worth a moment; one that is down must not stop uploads.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(backend.bus.connected.wait(), 5)
             logger.info("Fedgrove %s is serving", version("fedgrove"))
-            await server.serve([inherited] if inherited else None)
+            async with running(*chores):
+                await server.serve([inherited] if inherited else None)
 
 
 async def _await_database(backend: Backend) -> None:
@@ -101,6 +100,7 @@ def _app(backend: Backend, services: Sequence[Service]) -> FastAPI:
     app.state.backend = backend
     app.add_middleware(BodyLimit, backend.settings)
     app.add_middleware(LeafLimits, backend.settings)
+    app.add_middleware(DrainForProxies)
     handle_failures(app)
     for service in services:
         for router in service.routers:
