@@ -17,7 +17,6 @@ if kind == "branchkey":
     client = branchkey.Client(
         branchkey.Credentials.from_dict(credentials),
         branchkey.APIConfig(host=credentials["url"], ssl=True),
-        use_websocket=True,
         output_dir=f"{path}.results",
     )
 

@@ -42,8 +42,14 @@ class Replica:
     process: subprocess.Popen
 
     def peak_mb(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+        return self._figure("status", "VmHWM:") * 1024 / 1e6
+
+    def read_mb(self):
+        return self._figure("io", "rchar:") / 1e6
+
+    def _figure(self, file, label):
+        text = Path(f"/proc/{self.process.pid}/{file}").read_text()
+        return int(text.partition(label)[2].split()[0])
 
 
 class Rehearsal:

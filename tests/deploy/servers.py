@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 import threading
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import asyncpg
 
@@ -47,6 +49,7 @@ class Servers:
         self.addresses = {}
         #: The settings for the servers that need TLS.
         self.managed = {}
+        self._sockets = []
 
     @contextlib.contextmanager
     def running(self):
@@ -61,6 +64,9 @@ class Servers:
             asyncio.run_coroutine_threadsafe(self._supervisor.stop(), loop).result()
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
+            shutil.rmtree(self._folder.path)
+            for path in self._sockets:
+                path.unlink(missing_ok=True)
 
     async def _start(self, weed):
         prefix = await install_servers(POSTGRES_MAJOR)
@@ -114,10 +120,13 @@ class Servers:
 
     async def _seaweedfs(self, weed):
         home, port = self._folder.subfolder("seaweedfs"), self._port()
+        grpc = {part: self._port() for part in ("master", "volume", "filer", "s3")}
+        # It has no option for where these go.
+        self._sockets = [Path(f"/tmp/seaweedfs-{part}-grpc-{n}.sock") for part, n in grpc.items()]
         options = {
             **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), "127.0.0.1"),
             **{f"{part}.port": self._port() for part in ("master", "volume", "filer")},
-            **{f"{part}.port.grpc": self._port() for part in ("master", "volume", "filer", "s3")},
+            **{f"{part}.port.grpc": number for part, number in grpc.items()},
             "dir": home,
             "master.telemetry": "false",
             "master.peers": "none",

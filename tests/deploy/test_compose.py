@@ -96,7 +96,7 @@ def test_every_container_is_pinned_watched_and_restarted(services):
         assert service["restart"] == ("no" if name == "migrate" else "unless-stopped")
         assert "healthcheck" in service or name in ("migrate", "collector")
         for volume in service.get("volumes", ()):
-            if volume["type"] == "bind" and volume["target"] != "/certs":
+            if volume["type"] == "bind":
                 assert Path(volume["source"]).exists(), volume
 
 

@@ -77,16 +77,26 @@ def train_through_restarts(rehearsal, folder):
             for name, size in (("small", 25_000), ("large", 100_000_000))  # 100 KB and 400 MB
         )
         large.wind_up()
-        eventually(large.rounds, 120)
+        eventually(small.rounds, 120)
         originals = list(rehearsal.replicas)
-        for one_of_each_service in (originals[:4], originals[4:]):
-            small.await_rounds(2)
+        read_mb = {each: each.read_mb() for each in originals if each.service == "api"}
+        # The first to go is in the middle of a large upload.
+        (busy, *_) = eventually(
+            lambda: [api for api, mb in read_mb.items() if api.read_mb() > mb + 100], 120
+        )
+        waves = sorted((originals[:4], originals[4:]), key=lambda wave: busy not in wave)
+        for one_of_each_service in waves:
+            _check_memory(rehearsal)
             rehearsal.replace(one_of_each_service)
-        small.await_rounds(2)
+            small.await_rounds(2)
         small.wind_up()
         small.finish()
         large.finish()
+    _check_memory(rehearsal)
     assert not set(originals) & set(rehearsal.replicas)
-    # So nothing on the way held an upload whole.
-    for part in (rehearsal.gateway, *rehearsal.replicas):
-        assert part.peak_mb() < SERVICE_MB, part.service
+
+
+def _check_memory(rehearsal):
+    """So nothing on the way holds an upload whole."""
+    peaks = [(part.service, part.peak_mb()) for part in (rehearsal.gateway, *rehearsal.replicas)]
+    assert max(mb for _, mb in peaks) < SERVICE_MB, peaks

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,7 +12,16 @@ from fedgrove_cli.doctor.findings import Finding
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import cell, print_json
 
+if TYPE_CHECKING:
+    from fedgrove import APIConfig
+    from fedgrove_schema.operator_api import OperatorAccess
+
 app = typer.Typer()
+
+_NOTHING_TO_CHECK = (
+    "None is running here; give a leaf's credentials file, set FEDGROVE_URL, or start "
+    "`fedgrove up`."
+)
 
 
 @app.command()
@@ -35,28 +45,9 @@ def doctor(
 
     config = APIConfig(ssl=not plain_http, ca_file=ca_file, outage_s=0)
 
-    def deployment() -> Iterator[Finding]:
-        url, api_key = os.environ.get("FEDGROVE_URL"), os.environ.get("FEDGROVE_API_KEY", "")
-        settings: dict[str, str] | None = {} if os.environ.get("FEDGROVE_DATABASE_URL") else None
-        if data_dir or not (url or settings is not None):
-            from fedgrove_local import discovery
-
-            folder = discovery.find(data_dir)
-            if not (running := folder.running()):
-                yield Finding("stack", "fail", "It is not running; start `fedgrove up`.")
-                return
-            access = folder.operator_access()
-            url, api_key, settings = access.url, access.api_key, running.settings
-        if settings is not None:
-            from fedgrove_cli.doctor import servers
-
-            yield from servers.examine(settings)
-        if url:
-            yield from callers.as_operator(url, api_key, config)
-
     found = []
     leaf = credentials and Credentials.from_file(credentials)
-    for finding in callers.as_leaf(leaf, config) if leaf else deployment():
+    for finding in callers.as_leaf(leaf, config) if leaf else _deployment(data_dir, config):
         found.append(finding)
         if not as_json:
             typer.echo(f"{finding.status:<5} {finding.check:<12} {cell(finding.detail)}")
@@ -64,3 +55,32 @@ def doctor(
         print_json(found)
     if any(finding.status == "fail" for finding in found):
         raise typer.Exit(1)
+
+
+def _deployment(data_dir: Path | None, config: "APIConfig") -> Iterator[Finding]:
+    from fedgrove_cli.doctor import callers
+
+    url, api_key = os.environ.get("FEDGROVE_URL"), os.environ.get("FEDGROVE_API_KEY", "")
+    settings: dict[str, str] | None = {} if os.environ.get("FEDGROVE_DATABASE_URL") else None
+    if data_dir or not (url or settings is not None):
+        if not (stack := _local_stack(data_dir)):
+            yield Finding("stack", "fail", _NOTHING_TO_CHECK)
+            return
+        access, settings = stack
+        url, api_key = access.url, access.api_key
+    if settings is not None:
+        from fedgrove_cli.doctor import servers
+
+        yield from servers.examine(settings)
+    if url:
+        yield from callers.as_operator(url, api_key, config)
+
+
+def _local_stack(data_dir: Path | None) -> "tuple[OperatorAccess, dict[str, str]] | None":
+    if not find_spec("asyncpg"):  # A site has only the SDK.
+        return None
+    from fedgrove_local import discovery
+
+    folder = discovery.find(data_dir, or_default=True)
+    running = folder.running()
+    return (folder.operator_access(), running.settings) if running else None
