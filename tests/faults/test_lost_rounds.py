@@ -10,8 +10,9 @@ import pytest
 from fedgrove import UploadDropped
 from fedgrove.errors import ResultExpired
 from tests.support.federation import data, failure, npz
-from tests.support.servers import BUCKET, s3, sql
+from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.sockets import opened, ticket_of
+from tests.support.waiting import eventually
 
 ADAM = {"current": "fedopt", "server_optimizer": {"name": "adam", "learning_rate": 0.1}}
 HARMS = {
@@ -24,9 +25,18 @@ HARMS = {
 }
 
 
+#: Harm below the store, which then fails to read the object: the file, and where in it.
+ROT = {"rotten values": ("part.1", -50), "rotten metadata": ("xl.meta", 40)}
+
+
 def harm(stack, name, how):
     store = s3(stack)
-    if HARMS[how] is None:
+    if how in ROT:
+        (file,) = (stack.folder.path / "minio" / "data" / BUCKET / name).rglob(ROT[how][0])
+        content = bytearray(file.read_bytes())
+        content[ROT[how][1]] ^= 1
+        file.write_bytes(content)
+    elif HARMS[how] is None:
         store.get_object(BUCKET, name).close()
         store.remove_object(BUCKET, name)
     else:
@@ -65,12 +75,16 @@ def test_a_harmed_upload_fails_its_round_and_the_next_one_is_right(stack, federa
     assert (branch.round(model(1), model(3))["layer_0"] == 2).all()
 
 
-def test_harm_at_the_end_of_a_large_upload_is_found(stack, federation):
-    branch, size = federation(2), 5_000_000
+@pytest.mark.parametrize("how", ["one bit flipped", *ROT])
+def test_harm_within_a_large_upload_is_found(stack, federation, how):
+    branch, size = federation(2), 3_000_000
     file_id = branch.leaves[0].upload(model(1, size))
-    harm(stack, file_id, "one bit flipped")
-    branch.leaves[1].upload(model(3, size))
-    check_failed(branch, file_id, "checksum")
+    harm(stack, file_id, how)
+    sound = branch.leaves[1].upload(model(3, size))
+    check_failed(branch, file_id, file_id)
+    eventually(lambda: sound not in objects(stack))
+    query = "SELECT FROM uploads WHERE branch_id = $1 AND stored"
+    eventually(lambda: not sql(stack, query, branch.id))
 
 
 @pytest.mark.parametrize("how", ["missing", "one bit flipped"])
@@ -96,18 +110,23 @@ def test_leaves_of_both_clients_are_told(stack, federation):
     assert frames == ["aggregation_failed", "run_status"]
 
 
-@pytest.mark.parametrize("how", ["missing", "one bit flipped", "cut short"])
-@pytest.mark.parametrize("size", [1000, 3_000_000])
+@pytest.mark.parametrize(
+    ("size", "how"),
+    [
+        *((1000, how) for how in ("missing", "one bit flipped", "cut short")),
+        *((3_000_000, how) for how in ("one bit flipped", "rotten values")),
+    ],
+)
 def test_a_harmed_result_is_never_served(stack, federation, gates, size, how):
     branch = federation(1)
     leaf = branch.leaves[0]
     with leaf.client() as client:
         # The API would keep a sound copy of a result that it heard of in time.
         gate = gates.shut(branch.id, "UPDATE ON lanes", "NEW.status = 'complete'")
-        before = {item.object_name for item in s3(stack).list_objects(BUCKET)}
+        before = objects(stack)
         file_id = leaf.upload(model(1, size))
         gate.await_arrival()
-        (name,) = {item.object_name for item in s3(stack).list_objects(BUCKET)} - before - {file_id}
+        (name,) = objects(stack) - before - {file_id}
         harm(stack, name, how)
         gate.open()
         lane = leaf.outcome(file_id)["aggregation_id"]

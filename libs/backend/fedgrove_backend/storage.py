@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -21,6 +22,8 @@ from fedgrove_backend.spool import Spool, Spools
 from fedgrove_backend.storage_link import Body, Link, Reply, outage
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import Unavailable
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -131,7 +134,8 @@ class ObjectStore:
         doomed = (DeleteObject(str(object_id)) for object_id in object_ids)
         with _outages():
             for failure in self._s3.remove_objects(self._bucket, doomed):
-                raise outage(failure.code)
+                # One that the disk has spoilt may never go, and must not hold up the rest.
+                logger.warning("Object %s was not deleted: %s", failure.name, failure.code)
 
     def object_ids(self) -> Iterator[UUID]:
         """Yield every object that Fedgrove could have written."""

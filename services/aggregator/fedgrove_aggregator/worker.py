@@ -10,8 +10,10 @@ from fedgrove_aggregator.observing import observed
 from fedgrove_aggregator.verdicts import Failed, Verdict
 from fedgrove_backend import telemetry
 from fedgrove_backend.backend import OUTAGES, Backend
+from fedgrove_backend.damage import check_readable
 from fedgrove_backend.storage import LostObject
 from fedgrove_schema.events import Event, LaneReady
+from fedgrove_schema.problems import Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -99,9 +101,19 @@ class Worker:
                 "cause. Start the run again, and have the leaves upload."
             )
         try:
-            return await rounds.aggregate(self._backend.store, job)
+            return await self._aggregate(job)
         except LostObject as loss:
             return Failed(
                 f"The object store lost data: {loss}. Check the store, then start the run again; "
                 "if its next round fails too, the run's own state is lost, and it must be stopped."
             )
+
+    async def _aggregate(self, job: jobs.Job) -> Verdict:
+        store, run = self._backend.store, job.branch.run
+        try:
+            return await rounds.aggregate(store, job)
+        except Unavailable:
+            inputs = [*(upload.payload for upload in job.uploads), run.model, *run.slots]
+            for stored in filter(None, inputs):
+                await check_readable(store, stored, self._backend.settings.lease_s)
+            raise

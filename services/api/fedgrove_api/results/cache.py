@@ -14,7 +14,8 @@ from fastapi.responses import StreamingResponse
 from fedgrove_api.results.records import Result
 from fedgrove_backend import audit, branches
 from fedgrove_backend.backend import OUTAGES, Backend
-from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
+from fedgrove_backend.damage import check_readable
+from fedgrove_backend.storage import LostObject, StoredObject
 from fedgrove_schema.leaf_api import MAX_WAIT_S, RESULT_HEADER
 from fedgrove_schema.problems import Expired, Unavailable
 
@@ -31,12 +32,12 @@ _LOST = "The stored result is missing or damaged; wait for the next."
 class _Copy:
     """A result on its way into a spool. Readers follow the download as it advances."""
 
-    def __init__(self, store: ObjectStore, stored: StoredObject) -> None:
+    def __init__(self, backend: Backend, stored: StoredObject) -> None:
         self.stored = stored
         self.used_at = time.monotonic()
-        self._store = store
-        self._spool = store.spools.borrow()
-        weakref.finalize(self, store.spools.give_back, self._spool)
+        self._store, self._doubt_s = backend.store, backend.settings.lease_s
+        self._spool = self._store.spools.borrow()
+        weakref.finalize(self, self._store.spools.give_back, self._spool)
         self._ready = self._crc = 0
         self._fetching: asyncio.Future[None] | None = None
         self.lost = False
@@ -51,13 +52,21 @@ class _Copy:
             self.used_at = time.monotonic()
             # One stride at a time, so that a large result shares the store's threads.
             if self._fetching is None or self._fetching.done():
-                self._fetching = self._store.run(self._fetch)
+                self._fetching = asyncio.create_task(self._advance())
             try:
                 await asyncio.shield(self._fetching)
             except Unavailable:
                 if time.monotonic() >= give_up_at:
                     raise
                 await asyncio.sleep(0.25)
+
+    async def _advance(self) -> None:
+        try:
+            await self._store.run(self._fetch)
+        except Unavailable:
+            stride = range(self._ready, self.stored.size)[:_STRIDE_BYTES]
+            await check_readable(self._store, self.stored, self._doubt_s, stride)
+            raise
 
     def _fetch(self) -> None:
         start = self._ready
@@ -80,7 +89,7 @@ class ResultCache:
     """Holds each branch's most recently read result, for as long as leaves keep reading it."""
 
     def __init__(self, backend: Backend) -> None:
-        self._store, self._outbox = backend.store, backend.outbox
+        self._backend = backend
         self._copies: dict[UUID, _Copy] = {}
         self._readers: weakref.WeakSet[AsyncIterator[bytes]] = weakref.WeakSet()
 
@@ -123,7 +132,7 @@ class ResultCache:
     def _copy(self, branch_id: UUID, stored: StoredObject) -> _Copy:
         copy = self._copies.get(branch_id)
         if copy is None or copy.stored.id != stored.id:
-            copy = self._copies[branch_id] = _Copy(self._store, stored)
+            copy = self._copies[branch_id] = _Copy(self._backend, stored)
         if copy.lost:  # Damage may show only at the end, when it is too late to say so.
             raise Expired(_LOST, "result_lost")
         copy.used_at = time.monotonic()
@@ -141,7 +150,7 @@ class ResultCache:
             raise Expired(_LOST, "result_lost") from None
 
     async def _audit(self, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
-        async with self._outbox.transaction() as transaction:
+        async with self._backend.outbox.transaction() as transaction:
             await branches.lock(transaction, branch_id)
             if not await transaction.sql.fetchval(
                 """
