@@ -1,0 +1,93 @@
+"""What befalls the one machine: its disk fills, or `fedgrove up` itself is killed."""
+
+import os
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+
+import numpy as np
+import psutil
+import pytest
+
+from fedgrove_local import ports
+from fedgrove_local.background import background_stack
+from fedgrove_local.folder import Process
+from tests.faults.cluster import START_S, Cluster, answers
+from tests.support.federation import Federation, failure, npz
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=600m,mode=700", "tmpfs", tmp_path]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def fill(disk):
+    assert disk.is_mount()
+    with suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
+        while filler.write(bytes(2**20)):
+            pass
+
+
+def test_a_full_disk_is_named_and_all_is_well_once_there_is_room(small_disk):
+    with background_stack(small_disk / "stack") as stack, ExitStack() as resources:
+        branch = resources.enter_context(closing(Federation(stack.access, 2)))
+        cluster = resources.enter_context(closing(Cluster(stack)))
+        client = resources.enter_context(branch.leaves[1].client())
+        branch.leaves[0].upload(npz(np.full(300_000, 1.0)))
+
+        def check_refused():
+            fill(small_disk)
+            for size in (3, 300_000, 3_000_000):
+                response = branch.leaves[1].post(npz(np.ones(size)))
+                assert failure(response, 503)["code"] == "disk_full"
+                assert "make room" in response.text
+                assert response.headers["Retry-After"].isdecimal()
+
+        check_refused()
+        # A server that finds no room may stop, and be unable to start again.
+        cluster.kill("postgres")
+        cluster.kill("rabbitmq")
+        check_refused()
+
+        with ThreadPoolExecutor(1) as threads:
+            result = threads.submit(client.exchange, [np.full(300_000, 3.0)], 1, timeout=START_S)
+            (small_disk / "filler").unlink()
+            assert (result.result()[0] == 2).all()
+        eventually(lambda: answers(f"{stack.access.url}/readyz"), START_S)
+
+
+def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(tmp_path):
+    same_port = [f"--port={next(ports.free_ports())}"]
+    with ThreadPoolExecutor(1) as threads, background_stack(tmp_path, same_port) as stack:
+        branch = Federation(stack.access, 2)
+        client = branch.leaves[0].client()
+        result = threads.submit(client.exchange, [np.ones(3)], 1, timeout=2 * START_S)
+        eventually(lambda: any(leaf["uploaded"] for leaf in branch.get("/leaves")))
+        supervisor = stack.running.supervisor
+        family = psutil.Process(supervisor.pid).children(recursive=True)
+        old = [Process.of(child.pid) for child in family]
+
+        # Frozen, these cannot even stop by themselves: they hold the port and the database.
+        with closing(Cluster(stack)) as cluster, cluster.frozen("api"), cluster.frozen("postgres"):
+            os.kill(supervisor.pid, signal.SIGKILL)
+            eventually(lambda: not supervisor.alive())
+            with background_stack(tmp_path, same_port):
+                assert not [process for process in old if process.alive()]
+                branch.leaves[1].upload(npz(np.full(3, 3.0)))
+                assert result.result()[0].tolist() == [2, 2, 2]
+        branch.close()
+
+
+def test_a_process_from_before_a_reboot_is_not_taken_for_one_of_today():
+    this = Process.of(os.getpid())
+    assert this.alive()
+    assert not this.model_copy(update={"boot": "an earlier one"}).alive()
