@@ -112,6 +112,13 @@ def test_float32_percentiles_take_five_rounds():
     assert (list(description["x"].percentiles.values()), description.rounds) == (expected, 5)
 
 
+def test_a_wide_table_takes_more_rounds_instead_of_larger_uploads():
+    records, sent = np.random.default_rng(0).normal(size=(50, 200)), []
+    found = pooled([records], exact=True, sent=sent)
+    assert [column["25%"] for column in found.values()] == np.percentile(records, 25, 0).tolist()
+    assert max(sum(v.nbytes for v in uploads[0].fields.values()) for uploads in sent) < 17e6
+
+
 def test_chunks_are_never_held_together():
     def chunks():
         for seed in range(100):  # 20 MB in all.

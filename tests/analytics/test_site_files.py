@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgrove import InvalidInput
-from fedgrove.analytics.columns import label_counts
+from fedgrove.analytics.columns import label, label_counts
 from fedgrove_cli.describe.cells import parse
 from fedgrove_cli.describe.tables import Form, read
 
@@ -75,7 +75,7 @@ def test_encodings(saved, encoding):
 def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, name):
     path = tmp_path_factory.getbasetemp() / "names.csv"
     path.write_text(f'ward\n"<{name}>"\n', "utf-8")
-    assert read(path, [], ["ward"]) == {"ward": [f"<{name}>"]}
+    assert read(path, [], ["ward"]) == {"ward": [label(f"<{name}>")]}
 
 
 def test_a_file_without_a_header_takes_names(saved):
@@ -133,6 +133,11 @@ def test_parquet(tmp_path):
 def test_what_cannot_be_read_for_certain_is_named(saved, text, cause):
     with pytest.raises(InvalidInput, match=cause):
         contents(saved(text))
+
+
+def test_a_category_is_not_taken_for_a_summary_row(saved):
+    table = read(saved("rating\naverage\ngood\naverage\n"), [], ["rating"])
+    assert table == {"rating": ["average", "good", "average"]}
 
 
 def test_the_decimal_mark_can_be_given(saved):

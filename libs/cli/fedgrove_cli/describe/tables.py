@@ -4,8 +4,9 @@ import csv
 import math
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -165,9 +166,10 @@ def _gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: boo
         zip(headers.positions(header.cells, list(columns)), columns.values(), strict=True)
     )
     named = max(i for i, cell in enumerate(header.cells, 1) if not headers.is_blank(cell))
-    last: tuple[int, Row] = (0, [None])
+    summaries: Counter[str] = Counter()
+    last = 0, ""
     for number, row in islice(enumerate(rows, 1), header.row, None):
-        if all(map(headers.is_blank, row)):
+        if (first := next(filterfalse(headers.is_blank, row), None)) is None:
             continue
         short, long = len(row) < named, headers.width(row[len(header.cells) :])
         if (long and not header.row) if ragged else (short or long):
@@ -177,7 +179,8 @@ def _gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: boo
             )
         for place, column in places:
             column.add(number, row[place] if place < len(row) else None)
-        last = number, row
-    first = next((cell for cell in last[1] if not headers.is_blank(cell)), None)
-    if _SUMMARY.fullmatch(headers.plain(first)):
-        raise InvalidInput(f"Row {last[0]} is a summary ({first!r}), not a record; remove it.")
+        if _SUMMARY.fullmatch(word := str(first).strip().casefold()):
+            summaries[word] += 1
+        last = number, word
+    if summaries[last[1]] == 1:  # More often, and it is a category such as "average".
+        raise InvalidInput(f"Row {last[0]} is a summary ({last[1]!r}), not a record; remove it.")

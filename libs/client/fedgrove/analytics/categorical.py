@@ -35,7 +35,7 @@ def describe_categories(
         board = np.zeros((min(_SLOTS_PER_NAME * waiting, _MOST_SLOTS), width), np.int64)
         _post(board, unknown, attempt)
         known.update(
-            _read((yield {"names": Part("max", board, sorted(unknown))})["names"], attempt)
+            _read((yield {"names": Part("max", board, sorted(unknown).copy)})["names"], attempt)
         )
         unknown -= known
         pooled = yield {"new_names": integer("sum", len(unknown))}
@@ -43,7 +43,7 @@ def describe_categories(
     own = {each: held.counts[each] for each in sorted(known)}
     totals = []
     if own:
-        pooled = yield {"categories": Part("sum", np.array(list(own.values()), np.int64), own)}
+        pooled = yield {"categories": Part("sum", np.array(list(own.values()), np.int64), own.copy)}
         totals = sorted(zip(own, pooled["categories"].tolist(), strict=True), key=lambda t: -t[1])
     counts = {each: total for each, total in totals if not 0 < total < question.min_count}
     return Categories(**present, counts=counts, other=present["count"] - sum(counts.values()))

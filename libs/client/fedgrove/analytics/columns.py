@@ -1,8 +1,9 @@
 """Reads NumPy, pandas, Polars and Arrow tables and columns, without importing their libraries."""
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -50,7 +51,7 @@ def _pairs(table: Any) -> list[tuple[object, Any]]:
 def present(name: str, column: Any) -> tuple[Array, int]:
     """Return a column's values without the missing ones, and how many those are."""
     # A library drops its own nulls first: converting them would turn integers into floats.
-    drop = next(filter(None, (getattr(column, m, None) for m in _DROPPERS)), None)
+    drop = _dropper(column)
     size = int(np.prod(getattr(column, "shape", None) or len(column))) if drop else None
     try:
         values = np.asarray(drop() if drop else column).reshape(-1)
@@ -61,12 +62,15 @@ def present(name: str, column: Any) -> tuple[Array, int]:
     size = values.size if size is None else size
     if values.dtype.hasobject:
         values = values[np.fromiter(map(_is_present, values), bool, values.size)]
-    elif values.dtype.kind == "f" and values.size and np.isnan(values.min()):
+    elif values.dtype.kind in "fmM" and values.size and np.isnan(values.min()):
         values = values[~np.isnan(values)]
     return values, size - values.size
 
 
-_DROPPERS = ("compressed", "drop_nulls", "drop_null", "dropna")
+def _dropper(column: Any) -> Callable[[], Any] | None:
+    """Return the method of a masked array, or of Polars, Arrow or pandas, that drops nulls."""
+    methods = ("compressed", "drop_nulls", "drop_null", "dropna")
+    return next((getattr(column, each) for each in methods if hasattr(type(column), each)), None)
 
 
 def _is_present(value: Any) -> bool:
@@ -111,9 +115,10 @@ def _unboxed(name: str, values: Array, advice: str) -> Array:
 
 def label(value: object) -> str:
     """Return a category's name. Sites that store a code as 1, 1.0, True or "1" agree on it."""
-    if isinstance(value, bool | np.bool_) or (isinstance(value, float) and value.is_integer()):
+    if isinstance(value, bool | np.bool_ | float | np.floating) and float(value).is_integer():
         return str(int(value))
-    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    encoded = value if isinstance(value, bytes) else str(value).encode(errors="replace")
+    text = unicodedata.normalize("NFC", encoded.decode(errors="replace")).rstrip("\0").strip()
     return str(int(text[:-2])) if len(text) < 30 and _WHOLE_FLOAT.fullmatch(text) else text
 
 
@@ -140,7 +145,7 @@ def as_fields(entries: Any) -> dict[Any, Any]:
 
 def _field(name: str, value: Any) -> Any:
     is_column = len(getattr(value, "shape", (0,))) == 1 and not isinstance(value, np.ndarray)
-    if not (is_column and any(hasattr(value, method) for method in _DROPPERS)):
+    if not (is_column and _dropper(value)):
         return value
     values, missing = present(name, value)
     if missing:

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from decimal import ROUND_CEILING, Context
 from importlib import import_module
 from typing import Any
 
 from tabulate import tabulate
+
+_ROUND_UP = Context(prec=2, rounding=ROUND_CEILING)
 
 
 @dataclass(frozen=True)
@@ -120,10 +123,10 @@ def _cells(column: Numbers) -> dict[str, str]:
 
     cells = {label: text(value) for label, value in column.row().items()}
     for percentile, error in column.errors.items():
-        if error > 0:  # Raised by more than two digits can round it down.
+        if error > 0:
             shown = float(text(column.percentiles[percentile]))
             error += abs(shown - column.percentiles[percentile])
-            cells[_percent(percentile)] += f" ±{float(f'{error * 1.05:.2g}'):g}"
+            cells[_percent(percentile)] += f" ±{float(_ROUND_UP.create_decimal(error)):g}"
     return cells | {"std": text(column.std, 6)}
 
 

@@ -21,12 +21,38 @@ from fedgrove_schema.layout import Array, fixed_name
 _PROTOCOL = "describe 1"
 _SITES = fixed_name("sum", "participants")
 _LONGEST_HEADER = 250
+#: 16 MB of counts. A wide table takes more rounds instead of larger uploads.
+_BINS_PER_ROUND = 2**21
 
 
 class Upload(NamedTuple):
-    fields: dict[str, Array]
-    #: The same, as people can read it.
-    account: dict[str, Any]
+    agreed: Mapping[str, str]
+    step: int
+    previous_aggregation: str
+    #: By column and label.
+    parts: Mapping[str, Mapping[str, Part]]
+
+    @property
+    def header(self) -> dict[str, str]:
+        place = {"step": str(self.step), "previous_aggregation": self.previous_aggregation}
+        return {**self.agreed, **place}
+
+    @property
+    def fields(self) -> dict[str, Array]:
+        header = {
+            fixed_name("must_match", key): np.array([_short(text)])
+            for key, text in self.header.items()
+        }
+        return header | {_SITES: np.ones(1, np.int64)} | pack(self.parts)
+
+    @property
+    def account(self) -> dict[str, Any]:
+        """The same as `fields`, as people can read it."""
+        columns = {
+            name: {label: (part.meaning or part.values.tolist)() for label, part in parts.items()}
+            for name, parts in self.parts.items()
+        }
+        return {"step": self.step, "header": self.header, "columns": columns}
 
 
 class Result(NamedTuple):
@@ -43,11 +69,12 @@ def job(table: Any, question: Question) -> Generator[Upload, Result, Description
         **question.agreed_arguments(),
     }
     # The first round holds the header alone: no statistic leaves before the sites agree on it.
-    result = yield _upload(header, 1, "", {})
+    result = yield Upload(header, 1, "", {})
     sites, step = int(result.fields[_SITES][0]), 1
 
+    bins_per_column = _BINS_PER_ROUND // max(len(records.numbers), 1)
     dialogues: dict[str, Dialogue[Numbers | Categories]] = {
-        name: describe_numbers(name, records.numbers[name], question)
+        name: describe_numbers(name, records.numbers[name], question, bins_per_column)
         if name in records.numbers
         else describe_categories(name, records.categories[name], question)
         for name in sorted(records.columns)
@@ -58,7 +85,7 @@ def job(table: Any, question: Question) -> Generator[Upload, Result, Description
     while messages:
         step += 1
         parts = _count(records, messages, shared)
-        result = yield _upload(header, step, result.aggregation_id, parts)
+        result = yield Upload(header, step, result.aggregation_id, parts)
         if result.fields[_SITES][0] != sites:
             raise FedgroveError("A site left before describe had finished; run it again at all.")
         messages = {}
@@ -131,22 +158,6 @@ def _count(
         }
         for name, message in messages.items()
     }
-
-
-def _upload(
-    header: Mapping[str, str], step: int, previous: str, parts: Mapping[str, Mapping[str, Part]]
-) -> Upload:
-    header = {**header, "step": str(step), "previous_aggregation": previous}
-    fields = {fixed_name("must_match", key): np.array([_short(v)]) for key, v in header.items()}
-    columns = {
-        name: {
-            label: part.values.tolist() if part.meaning is None else part.meaning
-            for label, part in message.items()
-        }
-        for name, message in parts.items()
-    }
-    fields |= {_SITES: np.ones(1, np.int64)} | pack(parts)
-    return Upload(fields, {"step": step, "header": header, "columns": columns})
 
 
 def _short(text: str) -> str:

@@ -1,7 +1,7 @@
 """What a column adds to one round, and how all columns' parts travel as a few fields."""
 
 from collections import defaultdict
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,8 +14,8 @@ T = TypeVar("T")
 class Part(NamedTuple):
     operation: Literal["sum", "min", "max"]
     values: Array
-    #: What the values say, for the log, if they do not speak for themselves.
-    meaning: Any = None
+    #: Returns what the values say, for the log, if they do not speak for themselves.
+    meaning: Callable[[], Any] | None = None
 
 
 class BinCounts(NamedTuple):
@@ -41,12 +41,15 @@ def real(operation: Literal["sum", "min", "max"], value: float) -> Part:
 
 def counted(edges: Array, up_to: Array) -> Part:
     counts = np.diff(up_to, prepend=0)
-    filled = np.flatnonzero(counts)
-    rows = zip(*(each[filled].tolist() for each in (np.roll(edges, 1), edges, counts)), strict=True)
-    bins = [{"above": above, "up_to": edge, "count": count} for above, edge, count in rows]
-    if counts[0]:
-        bins[0]["above"] = None
-    return Part("sum", counts, bins)
+
+    def filled_bins() -> list[dict[str, Any]]:
+        bounds = [None, *edges.tolist()]
+        return [
+            {"above": bounds[index], "up_to": bounds[index + 1], "count": int(counts[index])}
+            for index in np.flatnonzero(counts).tolist()
+        ]
+
+    return Part("sum", counts, filled_bins)
 
 
 def pack(parts: Mapping[str, Mapping[str, Part]]) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from fedgrove.analytics.scales import Floats, Scale
 from fedgrove_schema.layout import Array
 
 # Twelve bits of a key per round: three rounds for float32, and six for float64.
-_EXACT_PIECES, _EXACT_PIECES_PER_COLUMN = 4096, 65536
+_EXACT_PIECES, _FEWEST_EXACT_PIECES = 4096, 16
 _SAFE_PIECES, _SAFE_ROUNDS = 32, 16
 #: After these, floats are cut by key, which copes with tails that span many powers of ten.
 _EVEN_ROUNDS = 4
@@ -36,9 +36,11 @@ class Narrowing:
         count: int,
         percentiles: Sequence[float],
         fewest: int | None,
+        bins_per_round: int,
     ) -> None:
         """No bin of under `fewest` records is cut or reported. With None, all are."""
         self._scale, self._count, self._fewest = scale, count, fewest
+        self._bins_per_round = bins_per_round
         self._first, last = map(scale.key, ends)
         self._tops, self._below = np.array([last]), np.array([0, count])
         self._ranks = {rank for each in percentiles for rank in self._neighbours(each)[0]}
@@ -123,7 +125,7 @@ class Narrowing:
 
     def _pieces(self, index: int, open_bins: int) -> int:
         if not self._fewest:
-            return min(_EXACT_PIECES, max(_EXACT_PIECES_PER_COLUMN // open_bins, 256))
+            return min(_EXACT_PIECES, max(self._bins_per_round // open_bins, _FEWEST_EXACT_PIECES))
         return min(_SAFE_PIECES, max(self._size(index) // (_AIM_PER_PIECE * self._fewest), 2))
 
     def _cut(self, index: int, pieces: int) -> Array:

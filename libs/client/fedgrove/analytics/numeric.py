@@ -22,7 +22,9 @@ _HUGE = 2**512
 _BULK = Fraction(3, 2)
 
 
-def describe_numbers(name: str, held: HeldNumbers, question: Question) -> Dialogue[Numbers]:
+def describe_numbers(
+    name: str, held: HeldNumbers, question: Question, bins_per_round: int
+) -> Dialogue[Numbers]:
     held, message = attend(held, question.min_count)
     pooled = yield message | _outline(held)
     present = attendance(pooled)
@@ -35,7 +37,7 @@ def describe_numbers(name: str, held: HeldNumbers, question: Question) -> Dialog
     low, high = (pooled[end].item() + 0 for end in ends)
     scale = choose_scale(low, high, places, single)
     fewest = None if question.exact else question.min_count
-    narrowing = Narrowing(scale, (low, high), count, question.percentiles, fewest)
+    narrowing = Narrowing(scale, (low, high), count, question.percentiles, fewest, bins_per_round)
 
     # Deviations from the pooled mean, in a unit near their size, neither cancel nor overflow.
     total = Fraction(pooled["sum"].item()) + Fraction(pooled["huge_sum"].item()) * _HUGE

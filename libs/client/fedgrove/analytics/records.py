@@ -97,7 +97,7 @@ class Records:
             counts, missing = label_counts(name, chunk[name])
             tally.missing += missing
             tally.counts.update(counts)
-            longest = max((len(each.encode(errors="replace")) for each in counts), default=0)
+            longest = max((len(each.encode()) for each in counts), default=0)
             if len(tally.counts) > MAX_CATEGORIES or longest > MAX_LABEL_BYTES:
                 raise InvalidInput(
                     f"The column {name!r} looks like free text or identifiers: a category column "
