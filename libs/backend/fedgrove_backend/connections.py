@@ -6,6 +6,7 @@ Uvicorn's fast parser has no limit on headers, and no timeout but that between t
 from collections.abc import Callable
 from typing import Any
 
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from fedgrove_backend.responses import respond_to
@@ -62,6 +63,9 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._unparsed_bytes, self._moved_at = 0, self.loop.time()
+        if len(body) > HIGH_WATER_LIMIT and not self.cycle.body:
+            # Uvicorn copies a chunk into a bytearray and out again, but passes bytes on whole.
+            self.cycle.body = b""  # type: ignore[assignment]
         super().on_body(body)
 
     def on_response_complete(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import resource
 import socket
@@ -20,10 +21,10 @@ from fastapi_offline import FastAPIOffline
 from fedgrove_backend import database, logs, telemetry
 from fedgrove_backend.backend import Backend, connect, every, running
 from fedgrove_backend.body_limit import BodyLimit
-from fedgrove_backend.connections import Connection
 from fedgrove_backend.draining import DrainForProxies
 from fedgrove_backend.leaf_auth import LeafAuth
 from fedgrove_backend.leaf_limits import LeafLimits
+from fedgrove_backend.metered_reads import MeteredConnection
 from fedgrove_backend.request_telemetry import RequestTelemetry
 from fedgrove_backend.responses import handle_failures
 from fedgrove_backend.settings import Settings
@@ -72,9 +73,17 @@ async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings:
             # A broker that is starting is worth a moment; one that is down must not stop uploads.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(backend.bus.connected.wait(), 5)
+            _settle_memory()
             logger.info("Fedgrove %s is serving", version("fedgrove"))
             async with running(*chores):
                 await server.serve([inherited] if inherited else None)
+
+
+def _settle_memory() -> None:
+    gc.freeze()  # What start-up made stays, so collections need not look through it again.
+    # Once it has freed a block this large, glibc keeps twice as much at hand. Otherwise it returns
+    # each chunk of an upload to the kernel, and pays for fresh pages for the next.
+    bytes(2 * 1024**2)
 
 
 async def _await_database(backend: Backend) -> None:
@@ -131,7 +140,7 @@ class _Server(uvicorn.Server):
                 port=settings.port,
                 ssl_certfile=settings.tls_cert_file,
                 ssl_keyfile=settings.tls_key_file,
-                http=partial(Connection, settings),  # type: ignore[arg-type]
+                http=partial(MeteredConnection, settings),  # type: ignore[arg-type]
                 ws="websockets-sansio",
                 ws_ping_interval=settings.ping_interval_s,
                 ws_ping_timeout=settings.ping_timeout_s,

@@ -62,6 +62,7 @@ class ArchiveReader:
         self._source.feed(chunk)
         while (item := next(self._parser)) is not None:
             yield item
+        self._source.ready = memoryview(b"")  # An empty slice of the chunk would keep it alive.
 
     def finish(self) -> None:
         if self._source.offset < len(records.LOCAL):

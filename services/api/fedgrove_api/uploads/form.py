@@ -1,6 +1,5 @@
 """Reads an upload's multipart body as it arrives."""
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
@@ -10,6 +9,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
+from fedgrove_api.uploads.turns import Turn
 from fedgrove_backend.body_limit import STREAMED
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.leaf_api import UploadForm, UploadMetadata
@@ -22,7 +22,7 @@ _SHAPE = "An upload must be multipart/form-data with a field `data` and then a f
 class Form:
     """Call `metadata`, then `file`."""
 
-    def __init__(self, request: Request, settings: Settings) -> None:
+    def __init__(self, request: Request, settings: Settings, turn: Turn) -> None:
         kind, options = parse_options_header(request.headers.get("content-type"))
         if (
             kind.lower() != b"multipart/form-data"
@@ -30,7 +30,7 @@ class Form:
         ):
             raise Invalid(f"{_SHAPE}.")
         request.scope[STREAMED] = True
-        self._chunks = request.stream()
+        self._chunks, self._turn = request.stream(), turn
         self._settings = settings
         self._received, self._length = 0, int(request.headers.get("content-length", 0))
         #: A part's name opens it, its bytes follow, and None closes the form.
@@ -77,12 +77,12 @@ class Form:
             yield item
         if item is not None:
             raise Invalid(f"{_SHAPE}; nothing may follow `file`.")
+        await self._chunks.aclose()  # It holds the last chunk.
 
     async def _next(self) -> str | memoryview | None:
         while not self._parsed:
             try:
-                async with asyncio.timeout(self._settings.stalled_upload_s):
-                    chunk = await anext(self._chunks, None)
+                chunk = await self._turn.next_chunk(self._chunks, self._settings.stalled_upload_s)
             except TimeoutError:
                 raise Stalled("The upload stalled; send it again.") from None
             if chunk is None:

@@ -14,6 +14,7 @@ from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, requir
 from fedgrove_api.uploads.declared import Declared
 from fedgrove_api.uploads.form import Form
 from fedgrove_api.uploads.intake import Intake
+from fedgrove_api.uploads.turns import AT_ONCE, Turn
 from fedgrove_backend import branches, telemetry
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.batching import Batcher
@@ -23,7 +24,7 @@ from fedgrove_schema.leaf_api import Reply, SdkMetadata, Uploaded
 from fedgrove_schema.problems import Problem, Unavailable
 
 #: How long one upload may keep the event loop, however much its bytes inflate.
-_TURN_S = 0.01
+_UNYIELDING_S = 0.01
 _SMALL_BYTES = 4 * 1024**2
 
 _BODY = {
@@ -79,10 +80,26 @@ class _Receiver:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._admissions = Batcher(partial(admit, backend.outbox))
+        self._places = asyncio.Semaphore(AT_ONCE)
 
     async def receive(self, request: Request, leaf: Leaf) -> Uploaded:
+        with Turn(self._places) as turn:
+            arrival = await self._take_in(request, leaf, turn)
+        if isinstance(arrival, Uploaded):
+            return arrival
+        # If this raises, the commit may still have happened, so the object is left to the sweeper.
+        answer = await self._admissions.submit(leaf.branch_id, arrival)
+        if isinstance(answer, Problem) or answer.file_id != arrival.payload.id:
+            with contextlib.suppress(Unavailable):
+                await self._backend.store.run(self._backend.store.delete, arrival.payload.id)
+        if isinstance(answer, Problem):
+            raise answer
+        return answer
+
+    async def _take_in(self, request: Request, leaf: Leaf, turn: Turn) -> Arrival | Uploaded:
+        """Store the file, unless it is known to be a re-send."""
         backend = self._backend
-        form = Form(request, backend.settings)
+        form = Form(request, backend.settings, turn)
         metadata = await form.metadata()
         declared = Declared(leaf.id, request.headers, metadata, backend.settings)
 
@@ -94,19 +111,11 @@ class _Receiver:
         try:
             declared.check_limit()
             await backend.quota.require_room(leaf.branch_id, form.declared_bytes())
-            arrival = await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
+            return await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
         except Problem:
             if small and (first := await self._first_send(leaf, declared)):
                 return first
             raise
-        # If this raises, the commit may still have happened, so the object is left to the sweeper.
-        answer = await self._admissions.submit(leaf.branch_id, arrival)
-        if isinstance(answer, Problem) or answer.file_id != arrival.payload.id:
-            with contextlib.suppress(Unavailable):
-                await backend.store.run(backend.store.delete, arrival.payload.id)
-        if isinstance(answer, Problem):
-            raise answer
-        return answer
 
     async def _first_send(self, leaf: Leaf, declared: Declared) -> Uploaded | None:
         """Return a re-send's first answer. For a new file, raise if the run is blocked."""
@@ -119,14 +128,18 @@ class _Receiver:
     async def _store(self, leaf: Leaf, form: Form, declared: Declared, sdk: SdkMetadata) -> Arrival:
         intake = Intake(self._backend.settings, sdk.buffers)
         async with ObjectWriter(self._backend.store) as writer:
-            async for chunk in form.file():
-                declared.update(chunk)
-                turn_ends = time.monotonic() + _TURN_S
-                for piece in intake.feed(chunk):
-                    await writer.write(piece)
-                    if time.monotonic() > turn_ends:
-                        await asyncio.sleep(0)
-                        turn_ends = time.monotonic() + _TURN_S
+            await _pour(form, declared, intake, writer)
             resend_key, contents = declared.verify(), intake.finish()
             payload = await writer.finish()
         return Arrival(leaf, payload, contents, resend_key, sdk, telemetry.traceparent())
+
+
+async def _pour(form: Form, declared: Declared, intake: Intake, writer: ObjectWriter) -> None:
+    async for chunk in form.file():
+        declared.update(chunk)
+        yield_at = time.monotonic() + _UNYIELDING_S
+        for piece in intake.feed(chunk):
+            await writer.write(piece)
+            if time.monotonic() > yield_at:
+                await asyncio.sleep(0)
+                yield_at = time.monotonic() + _UNYIELDING_S

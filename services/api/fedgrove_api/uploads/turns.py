@@ -1,0 +1,41 @@
+"""Lets a few uploads read at a time, so that a crowd's bytes wait in the kernel's buffers."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Self
+
+AT_ONCE = 16
+#: A turn ends early when its sender has nothing ready, so a slow site holds up no other.
+_TURN_S, _IDLE_S = 0.5, 0.02
+
+
+class Turn:
+    """One upload's hold on the shared places, which it gives up and takes again as it goes."""
+
+    def __init__(self, places: asyncio.Semaphore) -> None:
+        self._places = places
+        self._loop = asyncio.get_running_loop()
+        self._ending: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
+    async def next_chunk(self, chunks: AsyncIterator[bytes], stalled_s: float) -> bytes | None:
+        if self._ending is None:
+            await self._places.acquire()
+            self._ending = self._loop.call_later(_TURN_S, self._end)
+        idle = self._loop.call_later(_IDLE_S, self._end)
+        try:
+            async with asyncio.timeout(stalled_s):
+                return await anext(chunks, None)
+        finally:
+            idle.cancel()
+
+    def _end(self) -> None:
+        if self._ending:
+            self._ending.cancel()
+            self._ending = None
+            self._places.release()
