@@ -1,21 +1,31 @@
 """These tests harm their stack, so they have one of their own."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
+from fedgrove_local import ports
 from fedgrove_local.background import background_stack
 from tests.faults.cluster import SERVERS, SERVICES, Cluster
 from tests.faults.gates import Gates
 from tests.faults.proxy import Proxy
 
-SETTINGS = {"FEDGROVE_ORPHAN_SCAN_S": "1", "FEDGROVE_LEASE_S": "3"}
+SETTINGS = {"FEDGROVE_ORPHAN_SCAN_S": "1", "FEDGROVE_LEASE_S": "2"}
 
 
 @pytest.fixture(scope="package")
-def stack():
-    with background_stack(env=SETTINGS) as running:
-        yield running
+def start_stack():
+    """Start the stack, or start it again in the same folder and on the same port."""
+    with TemporaryDirectory(prefix="fedgrove") as folder, ExitStack() as started:
+        port = [f"--port={next(ports.free_ports())}"]
+        yield lambda: started.enter_context(background_stack(Path(folder), port, SETTINGS))
+
+
+@pytest.fixture(scope="package")
+def stack(start_stack):
+    return start_stack()
 
 
 @pytest.fixture

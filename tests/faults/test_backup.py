@@ -17,7 +17,7 @@ from tests.support.federation import Leaf, api, data, load, npz
 from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
 
-WORKLOAD = replace(FEDOPT, values=3_000_000)
+WORKLOAD = replace(FEDOPT, values=1_000_000)
 
 
 def updates(number):

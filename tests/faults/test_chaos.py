@@ -16,11 +16,10 @@ from tests.support.servers import BUCKET, objects, s3
 from tests.support.waiting import eventually
 
 SHORT_RUN = (
-    ("kill api", "duplicate messages", "freeze minio", "pause runs"),
-    ("kill postgres", "kill minio", "cut transfers with api"),
-    ("wipe the broker", "freeze postgres", "kill expiry-sweeper"),
-    ("kill aggregator", "delay messages", "cut transfers with minio", "stop runs"),
-    ("kill rabbitmq", "freeze aggregator", "cut transfers with postgres"),
+    ("kill api", "duplicate messages", "freeze minio", "kill expiry-sweeper", "pause runs"),
+    ("kill postgres", "kill minio", "cut transfers with api", "wipe the broker"),
+    ("kill aggregator", "delay messages", "cut transfers with minio", "freeze postgres"),
+    ("kill rabbitmq", "freeze aggregator", "cut transfers with postgres", "stop runs"),
 )
 
 
@@ -28,7 +27,7 @@ SHORT_RUN = (
 def test_a_short_chaos_run_loses_nothing(stack, tmp_path):
     by_name = {fault.name: fault for fault in FAULTS}
     groups = [[by_name[name] for name in names] for names in SHORT_RUN]
-    report = campaign.run(stack, tmp_path, 1, groups, longest_s=3, settings=SETTINGS)
+    report = campaign.run(stack, tmp_path, 1, groups, longest_s=2, settings=SETTINGS)
     assert report.findings == []
     assert len(report.strikes) == len(groups)
 

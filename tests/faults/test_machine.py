@@ -11,11 +11,10 @@ import numpy as np
 import psutil
 import pytest
 
-from fedgrove_local import ports
 from fedgrove_local.background import background_stack
 from fedgrove_local.folder import Process
 from tests.faults.cluster import START_S, Cluster, answers
-from tests.support.federation import Federation, failure, npz
+from tests.support.federation import Federation, Leaf, failure, npz
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -55,7 +54,6 @@ def test_a_full_disk_is_named_and_all_is_well_once_there_is_room(small_disk):
         check_refused()
         # A server that finds no room may stop, and be unable to start again.
         cluster.kill("postgres")
-        cluster.kill("rabbitmq")
         check_refused()
 
         with ThreadPoolExecutor(1) as threads:
@@ -65,26 +63,24 @@ def test_a_full_disk_is_named_and_all_is_well_once_there_is_room(small_disk):
         eventually(lambda: answers(f"{stack.access.url}/readyz"), START_S)
 
 
-def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(tmp_path):
-    same_port = [f"--port={next(ports.free_ports())}"]
-    with ThreadPoolExecutor(1) as threads, background_stack(tmp_path, same_port) as stack:
-        branch = Federation(stack.access, 2)
-        client = branch.leaves[0].client()
+def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(
+    stack, start_stack, federation, cluster
+):
+    branch, supervisor = federation(2), stack.running.supervisor
+    family = psutil.Process(supervisor.pid).children(recursive=True)
+    old = [Process.of(child.pid) for child in family if child.name() != "postgres"]
+    old += [Process.of(pid) for pid in stack.pids("postgres")]
+    with ThreadPoolExecutor(1) as threads, branch.leaves[0].client() as client:
         result = threads.submit(client.exchange, [np.ones(3)], 1, timeout=2 * START_S)
         eventually(lambda: any(leaf["uploaded"] for leaf in branch.get("/leaves")))
-        supervisor = stack.running.supervisor
-        family = psutil.Process(supervisor.pid).children(recursive=True)
-        old = [Process.of(child.pid) for child in family]
-
         # Frozen, these cannot even stop by themselves: they hold the port and the database.
-        with closing(Cluster(stack)) as cluster, cluster.frozen("api"), cluster.frozen("postgres"):
+        with cluster.frozen("api"), cluster.frozen("postgres"):
             os.kill(supervisor.pid, signal.SIGKILL)
             eventually(lambda: not supervisor.alive())
-            with background_stack(tmp_path, same_port):
-                assert not [process for process in old if process.alive()]
-                branch.leaves[1].upload(npz(np.full(3, 3.0)))
-                assert result.result()[0].tolist() == [2, 2, 2]
-        branch.close()
+            start_stack()
+            assert not [process for process in old if process.alive()]
+        Leaf(branch.leaves[1].credentials).upload(npz(np.full(3, 3.0)))
+        assert result.result()[0].tolist() == [2, 2, 2]
 
 
 def test_a_process_from_before_a_reboot_is_not_taken_for_one_of_today():

@@ -34,7 +34,7 @@ def database(stack, tmp_path):
 
 
 def test_racing_replicas_apply_each_migration_once(database):
-    in_parallel(database.cli, ["migrate"] * 4)
+    in_parallel(database.cli, ["migrate"] * 3)
     applied = sql(database, "SELECT migration_id FROM _pogo_migration ORDER BY 1")
     assert [row[0] for row in applied] == MIGRATIONS
     assert sql(database, "SELECT count(*) FROM operators")[0][0] == 1

@@ -1,7 +1,10 @@
 """What callers see while a server is away, or a connection breaks at the worst moment."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, closing
+from pathlib import Path
 
+import branchkey
 import numpy as np
 import pytest
 
@@ -9,6 +12,8 @@ from fedgrove import Client
 from tests.faults.proxy import Cut
 from tests.support.federation import Leaf, api, failure, load, npz
 from tests.support.waiting import eventually
+
+_EXAMPLE_HOST = 'host="https://fedgrove.example.org"'
 
 
 def cut_once_after(marker):
@@ -85,3 +90,24 @@ def test_outages_are_503_and_cut_answers_of_the_store_are_no_loss(federation, cl
         eventually(lambda: store.refusals > refused + 1)
         store.heal()
         assert load(download.result().content)["layer_0"].tolist() == [5, 5]
+
+
+def test_the_published_client_as_the_docs_set_it_rides_through_an_outage(
+    federation, front, tmp_path
+):
+    page = (Path(__file__).parents[2] / "docs" / "reliability.md").read_text()
+    before, host, after = page.split("```python")[1].split("```")[0].partition(_EXAMPLE_HOST)
+    assert host
+    leaf = federation(1).leaves[0].credentials
+    given = {name: value for name, value in leaf.items() if name != "url"}
+    names = {"branchkey": branchkey, "credentials": branchkey.Credentials(**given)}
+    with chdir(tmp_path), ThreadPoolExecutor(1) as threads:
+        exec(f"{before}host={front.url!r}, ssl=False{after}", names)
+        with closing(names["client"]) as client:
+            front.refusing = True
+            front.cut()
+            upload = threads.submit(client.file_upload, client.save_weights("w", 1, [np.ones(2)]))
+            eventually(lambda: front.refusals > 8)
+            front.heal()
+            assert upload.result()
+            assert client.queue.get(timeout=60)

@@ -102,14 +102,19 @@ def test_header_size(small):
         (b"GET /", b"x"),
         (b"GET / HTTP/1.1\r\nCookie: ", b"x"),
         (b"GET / HTTP/1.1\r\n", b"a: b\r\n"),
-        (wire.head("POST", "/trees", Transfer_Encoding="chunked") + b"0\r\nTrailer: ", b"x"),
     ],
 )
 def test_headers_without_end_are_cut_off(usual, start, piece):
     with usual.costing_at_most(megabytes=20, cpu_s=2), usual.connect() as connection:
         with contextlib.suppress(ConnectionError):
             connection.sendall(start + piece * (2**26 // len(piece)))
-        wire.bytes_until_closed(connection)
+        assert wire.answer(connection) == (431, "headers_too_large")
+
+
+def test_trailers_without_end_are_cut_off(usual):
+    request = wire.head("POST", "/trees", Transfer_Encoding="chunked") + b"0\r\nTrailer: "
+    with usual.connect() as connection, pytest.raises(ConnectionError):
+        connection.sendall(request + b"x" * 2**26)
 
 
 def test_the_headers_within_a_form_are_bounded_too(federation, usual):

@@ -1,5 +1,6 @@
 """One chaos run: leaves train, faults strike, and the checker judges what was recorded."""
 
+import os
 import random
 import time
 import warnings
@@ -68,7 +69,8 @@ def run(stack, folder, seed, groups, longest_s, settings=SETTINGS, say=print):
             rngs = [random.Random(rng.random()) for _ in group]
             in_parallel(_strike, group, [scene] * len(group), rngs)
             strikes.append((" + ".join(f.name for f in group), training.await_rounds(_STUCK_S)))
-            say(f"{strikes[-1][1]:5.1f} s to resume after: {strikes[-1][0]}")
+            name, resumed_s = strikes[-1]
+            say(f"{resumed_s:5.1f} s to resume, at load {os.getloadavg()[0]:4.1f}, after: {name}")
             if any(branch.stuck for branch in training.history.branches):
                 break
         history = training.finish()

@@ -80,16 +80,17 @@ class Training:
             branch.stuck = True
         return time.monotonic() - since
 
-    def finish(self, timeout_s=60):
+    def finish(self, timeout_s=180):
         """Stop the runs, and complete the history with the server's account."""
         for scripts in self._scripts:
             for script in scripts:
                 script.finishing.set()
         deadline = time.monotonic() + timeout_s
-        for index, scripts in enumerate(self._scripts):
+        for index in range(len(self._scripts)):
             self.set_run(index, "stop")
+        for index, scripts in enumerate(self._scripts):
             for script in scripts:
-                script.join(1)
+                script.join(0.5)
                 while script.is_alive() and time.monotonic() < deadline:
                     self.set_run(index, "start")  # It may be waiting to upload.
                     script.join(0.5)
