@@ -19,6 +19,7 @@ from fedgrove_schema.problems import Invalid, TooLarge
 from tests.limits import wire
 from tests.support.federation import api, data, failure, npz
 from tests.support.servers import sql
+from tests.support.sockets import opened, ticket_of
 from tests.support.waiting import eventually
 
 
@@ -203,6 +204,26 @@ def test_json_is_measured_exactly_whatever_its_strings_hold(value, encoding, esc
         check_json(text, Settings.model_construct(max_json_depth=depth - 1))
     with pytest.raises(TooLarge):
         check_json(text, Settings.model_construct(max_json_values=values - 1))
+
+
+def test_a_long_backlog_of_notices_comes_in_pages(stack, federation):
+    branch = federation(1)
+    leaf = branch.leaves[0]
+    with leaf.client() as client, opened(branch.url, ticket_of(leaf)) as socket:
+        sql(
+            stack,
+            """
+            WITH moved AS (UPDATE branches SET last_position = 9999 WHERE id = $1)
+            INSERT INTO events (branch_id, position, type, body, published)
+            SELECT $1, n, type,
+                json_build_object('type', type, 'aggregation_id', gen_random_uuid()), true
+            FROM generate_series(100, 2599) AS n, (SELECT 'notice.result' AS type) AS kind
+            """,
+            branch.id,
+        )
+        assert len(data(leaf.http.get("/notices?after=0"))["notices"]) == 1000
+        assert client.queue.qsize() == 2500
+        assert len({socket.recv(60) for _ in range(2500)}) == 2500
 
 
 def test_bytes_stored_by_a_branch(stack, federation, small):

@@ -80,6 +80,11 @@ class Bus:
             )
         except _OUTAGES as error:
             raise Unavailable("The message broker did not take an event.") from error
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # A closing connection cancels whatever awaits it, which would end the relay for good.
+            raise Unavailable("The message broker hung up on an event.") from None
 
     async def run(self) -> None:
         """Stay connected. Each connection declares it all, as the broker may have been wiped."""

@@ -11,6 +11,7 @@ from fedgrove_backend import telemetry
 from fedgrove_backend.bus import Bus
 from fedgrove_backend.database import Connection, Pool, Queryable
 from fedgrove_schema.events import Event, EventBody
+from fedgrove_schema.leaf_api import MAX_NOTICES
 from fedgrove_schema.problems import Unavailable
 
 logger = logging.getLogger(__name__)
@@ -103,12 +104,13 @@ class Outbox:
 
 
 async def notices_after(database: Queryable, branch_id: UUID, position: int) -> list[Event]:
-    """Return, in order, the events that leaves are told of."""
+    """Return, in order, the next `MAX_NOTICES` events that leaves are told of."""
     rows = await database.fetch(
         """
         SELECT branch_id, position, body, traceparent FROM events
-        WHERE branch_id = $1 AND position > $2 AND type LIKE 'notice.%' ORDER BY position
+        WHERE branch_id = $1 AND position > $2 AND type LIKE 'notice.%'
+        ORDER BY position LIMIT $3
         """,
-        *(branch_id, position),
+        *(branch_id, position, MAX_NOTICES),
     )
     return [Event(**row) for row in rows]

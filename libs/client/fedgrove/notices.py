@@ -8,7 +8,7 @@ from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
 from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.events import ResultReady
-from fedgrove_schema.leaf_api import Notices, Outcome
+from fedgrove_schema.leaf_api import MAX_NOTICES, Notices, Outcome
 
 
 class ResultQueue:
@@ -72,6 +72,10 @@ class ResultQueue:
             self._ready = deque(list(self._ready)[-1:])
 
     def _fetch(self, wait_s: float, deadline: Deadline) -> None:
+        while self._fetch_page(wait_s, deadline) == MAX_NOTICES:
+            wait_s = 0
+
+    def _fetch_page(self, wait_s: float, deadline: Deadline) -> int:
         after = self._position
         call = Call("GET", "/notices", {"after": after, "wait": wait_s})
         try:
@@ -84,6 +88,7 @@ class ResultQueue:
                 self._position = news.position
                 self._ready.extend(result for result in results if result not in self._collected)
                 self._collected.difference_update(results)
+        return len(news.notices)
 
     def _check_upload(self, deadline: Deadline) -> str:
         file_id, self._awaited_upload = self._awaited_upload, None

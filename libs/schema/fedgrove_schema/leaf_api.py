@@ -19,6 +19,8 @@ LaneNumber = Annotated[int, Field(ge=0, lt=2**63)]
 
 #: The longest that a request may ask to be held. Proxies commonly cut a silent one at 30 s or more.
 MAX_WAIT_S = 25
+#: The most notices in one reply. After so many, ask again.
+MAX_NOTICES = 1000
 #: A response that carries a result describes it in this header, as JSON.
 RESULT_HEADER = "x-fedgrove-result"
 

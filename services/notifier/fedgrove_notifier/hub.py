@@ -18,6 +18,7 @@ from fedgrove_backend.outbox import notices_after
 from fedgrove_notifier.catch_up import catch_up
 from fedgrove_notifier.frames import Frame, frame_for
 from fedgrove_schema.events import Event, Notice
+from fedgrove_schema.leaf_api import MAX_NOTICES
 
 logger = logging.getLogger(__name__)
 
@@ -120,6 +121,8 @@ class Hub:
                 continue
             for event in events:
                 _deal(event, listeners)
+            if len(events) == MAX_NOTICES:
+                audience.woken.set()
 
     async def _send(self, socket: WebSocket, listener: _Listener) -> None:
         settings = self._backend.settings
