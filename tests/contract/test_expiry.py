@@ -3,10 +3,9 @@
 import io
 from uuid import uuid4
 
-import httpx
 import numpy as np
 
-from tests.support.federation import failure, load, npz
+from tests.support.federation import api, failure, load, npz
 from tests.support.replica import extra_replica
 from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
@@ -74,7 +73,8 @@ def test_a_link_that_was_handed_out_outlives_its_result(federation, stack):
     ((swept,),) = sql(stack, "SELECT result ->> 'id' FROM lanes WHERE branch_id = $1", witness.id)
     expire_results(stack, witness)
     eventually(lambda: swept not in objects(stack))
-    assert load(httpx.get(link, trust_env=False).content)["layer_0"].tolist() == [1, 1, 1]
+    with api(branch.url) as nobody:
+        assert load(nobody.get(link).content)["layer_0"].tolist() == [1, 1, 1]
 
 
 def test_an_object_that_a_crash_orphaned_is_deleted_and_no_other(federation, stack, tmp_path):

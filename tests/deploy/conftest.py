@@ -1,5 +1,6 @@
 """The image, the servers, and the two deployments that are rehearsed on them."""
 
+import shutil
 import sys
 
 import pytest
@@ -16,7 +17,9 @@ from tests.deploy.tools import tool
 @pytest.fixture(scope="package")
 def image(tmp_path_factory):
     tool("docker-compose")  # The replay installs packages too, so it runs only beside the tools.
-    return Image(tmp_path_factory.mktemp("image"))
+    root = tmp_path_factory.mktemp("image")
+    yield Image(root)
+    shutil.rmtree(root)
 
 
 @pytest.fixture(scope="package")

@@ -5,6 +5,7 @@ It checks every result, and goes on until a file named `enough` appears.
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ model, enough = np.resize(np.arange(1001, dtype="f4"), int(values)), False
 while not enough:
     print("training", flush=True)
     model += int(shift)
+    time.sleep(0.1)  # As training would. It leaves the cores to the replicas that are starting.
     # The vote travels with the model, so that both leaves stop after the same round.
     result, votes = exchange([model, np.array([float(Path("enough").exists())])], 1.0)
     model += 1 - int(shift)  # The leaves' shifts are 0 and 2.

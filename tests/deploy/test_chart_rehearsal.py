@@ -46,7 +46,7 @@ def test_the_round_tests_pass_on_seaweedfs(chart, servers, tmp_path):
         "-q",
         "-pno:cacheprovider",
     ]
-    command = [sys.executable, "-m", "pytest", *options, *ROUND_TESTS]
+    command = [sys.executable, "-m", "pytest", "--tb=short", *options, *ROUND_TESTS]
     assert " passed" in output(*command, cwd=ROOT, env=env | {"no_proxy": "*"})
 
 

@@ -1,0 +1,1 @@
+"""A package, so that what its fixtures start is stopped when its tests are over."""
