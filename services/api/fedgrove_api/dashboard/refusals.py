@@ -1,12 +1,14 @@
 """A lost round as operators read it: the cause, the leaves by name, and the remedy."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
 from fedgrove_backend.database import Queryable
 from fedgrove_schema.operator_api import Branch
 from fedgrove_schema.refusals import Reason
+from fedgrove_schema.services import PerField, Service
 
 HEADLINES: dict[Reason, str] = {
     "unassigned_field": "some fields have no operation",
@@ -32,6 +34,13 @@ class Loss(NamedTuple):
     causes: list[str]
     leaves: list[str]
     remedy: str
+    fields: Sequence[str] = ()
+
+    def unassigned(self, service: Service) -> list[str]:
+        """Return the fields that lost the round for want of an operation, and still lack one."""
+        if self.reason != "unassigned_field" or not isinstance(service, PerField):
+            return []
+        return [name for name in self.fields if name not in service.field_primitives]
 
     @property
     def needs_assigning(self) -> bool:
@@ -75,5 +84,7 @@ async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -
     causes = [
         line[:1].upper() + line[1:] if line.startswith(("the ", "no ")) else line for line in found
     ]
-    leaves = [names[leaf_id] for leaf_id in entry["leaves"]]
-    return Loss(aggregation_id, reason, HEADLINES[reason], causes, leaves, entry["remedy"])
+    leaves = sorted(names[leaf_id] for leaf_id in entry["leaves"])
+    return Loss(
+        aggregation_id, reason, HEADLINES[reason], causes, leaves, entry["remedy"], entry["fields"]
+    )

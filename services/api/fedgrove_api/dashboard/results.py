@@ -88,7 +88,7 @@ def _tables(content: bytes, operations: dict[str, str], page: int, size: int) ->
 
 def _written(values: Array) -> str:
     first = values.reshape(-1)[:_MOST_VALUES]
-    words = [str(each)[:200] for each in first]  # NumPy's str is the shortest that is exact.
+    words = [f"{each:.12g}" if first.dtype == np.float64 else str(each)[:200] for each in first]
     if values.size == 1:
         return words[0]
     more = f", … {values.size - len(words):,} more" if values.size > len(words) else ""

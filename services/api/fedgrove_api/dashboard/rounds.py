@@ -29,7 +29,9 @@ async def summaries(visit: BranchVisit, limit: int, before: UUID | None = None) 
     query = "SELECT id, name FROM leaves WHERE branch_id = $1"
     names = {row[0]: row[1] for row in await visit.backend.pool.fetch(query, visit.grant.id)}
     return [
-        Summary.model_construct(**dict(each), leaf_names=[names[leaf] for leaf in each.leaves])
+        Summary.model_construct(
+            **dict(each), leaf_names=sorted(names[leaf] for leaf in each.leaves)
+        )
         for each in found
     ]
 

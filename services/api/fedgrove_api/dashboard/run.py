@@ -1,5 +1,6 @@
 """A branch's first page: the open lane, the charts, and the latest rounds."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
@@ -48,9 +49,23 @@ async def run(visit: AtBranch, view: Annotated[_View, Query()]) -> Response:
         rounds=latest,
         shown=shown,
         result=shown and await results.tabulate(visit, shown, 1, 12),
+        baselines=await _baselines(visit),
         view=view,
         **await _charts(visit, view, leaves),
     )
+
+
+async def _baselines(visit: BranchVisit) -> list[tuple[str, datetime, list[tuple[str, float]]]]:
+    """Return the newest reports that name no round, such as of a site's own model."""
+    rows = await visit.backend.pool.fetch(
+        """
+        WITH report AS MATERIALIZED (SELECT * FROM metrics WHERE lane_id IS NULL AND branch_id = $1)
+        SELECT name, at, data FROM report JOIN leaves ON leaves.id = leaf_id
+        ORDER BY report.id DESC LIMIT $2
+        """,
+        *(visit.grant.id, trends.MOST_LINES),
+    )
+    return [(name, at, list(trends.numbers_in(data))) for name, at, data in rows]
 
 
 async def _charts(visit: BranchVisit, view: _View, leaves: list[Leaf]) -> dict[str, Any]:

@@ -32,7 +32,8 @@ export async function submit(form) {
   const reply = await call(...target.split(" "), nest(given));
   if (then) return location.assign(then.replace("{id}", reply.id));
   form.reset();
-  await Promise.all([dialog && reveal(document.getElementById(dialog), reply), refresh()]);
+  if (dialog) await reveal(document.getElementById(dialog), reply);
+  await refresh();
   if (done) toast(done);
 }
 

@@ -3,11 +3,13 @@
 import { headers, send } from "./calls.js";
 
 const POLL_MS = 1500;
+const COPYING_MS = 8000;
 const pulseOf = (page) => page.querySelector("[name=pulse]")?.content;
 const regions = [...document.querySelectorAll("[data-live]")];
 const served = new Map(regions.map((region) => [region, region.innerHTML]));
 const notice = document.getElementById("stale");
 let pulse = pulseOf(document);
+let selectedAt = 0;
 let turn = Promise.resolve();
 
 /** One at a time, so that an older answer never replaces a newer one. */
@@ -33,9 +35,10 @@ async function fetchAgain(asked) {
 function replace(region, fresh, asked) {
   if (fresh.innerHTML === served.get(region)) return true;
   const selection = getSelection();
-  const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
-  const choosing = region.querySelector("select:focus") || region.querySelector(":active");
-  if (!asked && (selecting || choosing || document.querySelector("dialog[open]"))) return false;
+  const selected = !selection.isCollapsed && region.contains(selection.anchorNode);
+  const copying = selected && performance.now() - selectedAt < COPYING_MS;
+  const busy = copying || region.querySelector(":active") || document.querySelector("dialog[open]");
+  if (busy && !asked) return false;
   served.set(region, fresh.innerHTML);
   const focused = region.contains(document.activeElement) && document.activeElement.id;
   const before = [...region.querySelectorAll("details[id], select[id], .scroll[id], .tabs[id]")];
@@ -59,6 +62,7 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
+document.addEventListener("selectionchange", () => (selectedAt = performance.now()));
 showLocalTimes(document);
 const tab = document.querySelector(".tabs [aria-current]");
 if (tab) tab.parentNode.scrollLeft = tab.offsetLeft - innerWidth / 2; // On a phone, they overflow.

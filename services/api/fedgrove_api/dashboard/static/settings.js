@@ -24,7 +24,8 @@ function arrange() {
     control.disabled = !applies(control) || !allowed(needs) || "viewing" in form.dataset;
   }
   for (const lock of form.querySelectorAll("[data-lock]")) {
-    lock.hidden = allowed(lock.dataset.lock) || "viewing" in form.dataset;
+    lock.hidden = !form.dataset.branch || "viewing" in form.dataset;
+    lock.classList.toggle("warn", !allowed(lock.dataset.lock));
   }
   form.querySelector("#save")?.toggleAttribute("disabled", !allowed("pause"));
   const leaves = Number(run().leaves);

@@ -1,0 +1,56 @@
+"""What a person does on a page, and what leaves do meanwhile."""
+
+import numpy as np
+from playwright.sync_api import expect
+
+from tests.support.federation import data, npz
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def open_tab(page, name):
+    page.locator("#tabs").get_by_role("link", name=name, exact=True).click()
+    expect(page.locator("#tabs [aria-current]")).to_have_text(name)
+    page.wait_for_load_state()
+
+
+def dialog(page):
+    return page.locator("dialog[open]")
+
+
+def row(page, field):
+    return page.locator("tbody").filter(has=page.get_by_role("rowheader", name=field, exact=True))
+
+
+def selector(page, field):
+    return page.get_by_label(f"Operation for {field}", exact=True)
+
+
+def take_credentials(page, folder):
+    """Download from the open dialog, and return the file with the script that stands beside it."""
+    with page.expect_download() as download:
+        dialog(page).get_by_role("link").click()
+    file = folder / download.value.suggested_filename
+    download.value.save_as(file)
+    script = dialog(page).locator("pre").text_content()
+    press(dialog(page), "Done")
+    return file, script
+
+
+def add_leaf(page, name, folder):
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    page.get_by_label("Name of the new leaf").fill(name)
+    press(page, "Add leaf")
+    return take_credentials(page, folder)
+
+
+def fields(*names):
+    return npz(**{name: np.ones(1) for name in names})
+
+
+def report(leaf, aggregation_id, text, mode="test"):
+    ids = {key: leaf.credentials[key] for key in ("branch_id", "tree_id")}
+    body = {"mode": mode, "aggregation_id": aggregation_id, "leaf_id": leaf.id, "data": text, **ids}
+    data(leaf.http.post("/performance/analysis", json=body), 201)
