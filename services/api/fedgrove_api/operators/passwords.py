@@ -14,8 +14,8 @@ from fedgrove_backend.backend import Backend
 from fedgrove_backend.tokens import token_hash
 from fedgrove_schema.problems import Throttled
 
-_ARGON2 = PasswordHasher()
-# One hash at a time: each takes 64 MiB, and sign-ins must not starve the rounds.
+_ARGON2 = PasswordHasher(parallelism=1)
+# One hash at a time, on one core: each takes 64 MiB, and sign-ins must not starve the rounds.
 _HASHING = ThreadPoolExecutor(1, "argon2")
 #: A hospital's staff share an address, so it gets more tries than a name.
 _NAMES_PER_ADDRESS = 10
