@@ -88,10 +88,10 @@ def test_analytics_from_the_sign_in_to_the_result(window, stack, tmp_path):
     expect(row(page, "spacing")).to_contain_text("Unsaved")
     expect(page.get_by_role("button", name="Save 7 changes")).to_be_in_viewport()
 
-    warnings = []
-    page.once("dialog", lambda warning: (warnings.append(warning.type), warning.dismiss()))
-    page.locator("#tabs").get_by_role("link", name="Leaves").click()
-    assert (warnings, page.url.rpartition("/")[2]) == (["beforeunload"], "fields")
+    page.once("dialog", lambda warning: warning.dismiss())
+    with page.expect_event("dialog") as warning:
+        page.locator("#tabs").get_by_role("link", name="Leaves").click()
+    assert (warning.value.type, page.url.rpartition("/")[2]) == ("beforeunload", "fields")
 
     press(page, "Save and start")
     expect(page.get_by_text("All changes saved.")).to_be_visible()

@@ -4,6 +4,7 @@
 //   then     where to go afterwards, in which {id} is the reply's; left out, the page refreshes
 //   reveal   the id of a dialog that shows the reply
 //   done     a message for when it has worked
+// Its method is "dialog", under which the browser itself sends nothing, even before this has loaded.
 
 import { call, entries, nest } from "./calls.js";
 import { ask, reveal, toast } from "./dialogs.js";
