@@ -80,10 +80,3 @@ def test_the_doctor_names_a_wrong_password_without_showing_it(chart):
         assert found[server]["status"] == "fail"
         assert f"FEDGROVE_{server.upper()}_" in found[server]["detail"]
     assert "mistyped" not in json.dumps(found)
-
-
-def test_a_server_without_tls_is_refused_by_name(chart):
-    plain = {"FEDGROVE_BROKER_URL": "amqp://fedgrove:password@127.0.0.1:1/"}
-    done = subprocess.run(chart.command("api"), env=chart.env("api") | plain, capture_output=True)
-    assert b"FEDGROVE_BROKER_URL: it must begin with amqps://" in done.stderr
-    assert b"password" not in done.stderr

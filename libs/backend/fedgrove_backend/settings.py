@@ -1,6 +1,7 @@
 """A service's settings, read from `FEDGROVE_*` variables."""
 
 from typing import Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -16,7 +17,11 @@ _SCHEMES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="FEDGROVE_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+        env_prefix="FEDGROVE_",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,
+        str_strip_whitespace=True,  # A Secret made with `echo` ends in a newline.
     )
 
     require_tls: bool = Field(
@@ -100,10 +105,22 @@ class Settings(BaseSettings):
 
     @field_validator("database_url", "broker_url", "storage_url")
     @classmethod
-    def _check_scheme(cls, url: SecretStr | str, info: ValidationInfo) -> SecretStr | str:
+    def _check_url(cls, url: SecretStr | str, info: ValidationInfo) -> SecretStr | str:
+        """The clients' own errors would quote the URL, password and all."""
+        text = url if isinstance(url, str) else url.get_secret_value()
         secure, plain = _SCHEMES[info.field_name or ""]
         allowed = secure if info.data.get("require_tls") else secure + plain
-        if not (url if isinstance(url, str) else url.get_secret_value()).startswith(allowed):
+        if not text.startswith(allowed):
             why = "" if allowed == secure + plain else ", as FEDGROVE_REQUIRE_TLS is set"
             raise ValueError(f"it must begin with {' or '.join(allowed)}{why}")
+        try:
+            parts = urlsplit(text)
+            hosts = parts.netloc.rpartition("@")[2].split(",")  # PostgreSQL takes several.
+            readable = all(urlsplit(f"//{host}").port != 0 for host in hosts)
+        except ValueError:
+            readable = False
+        if not readable:
+            raise ValueError("check its port, and percent-encode any punctuation in its password")
+        if info.field_name == "storage_url" and parts.path.strip("/"):
+            raise ValueError("it must end at the port; the bucket goes in FEDGROVE_STORAGE_BUCKET")
         return url
