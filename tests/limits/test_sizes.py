@@ -154,6 +154,7 @@ def test_json_size_values_and_nesting(stack, federation, small):
         client.send_performance_metrics(None, nested(11), "non-federated")
     branch.set_run("start")
     assert "`data` is over" in refusal(leaf.post(npz(np.ones(1)), kind="x" * 10**5))
+    assert "limit of 1000 values" in refusal(leaf.post(npz(np.ones(1)), more=[{}] * 2000))
 
 
 def test_json_nested_to_the_usual_limit_is_stored_and_served(federation):

@@ -11,12 +11,19 @@ from python_multipart.multipart import parse_options_header
 
 from fedgrove_api.uploads.turns import Turn
 from fedgrove_backend.body_limit import STREAMED
+from fedgrove_backend.json_limits import check_json
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.leaf_api import UploadForm, UploadMetadata
-from fedgrove_schema.model import explain
+from fedgrove_schema.model import Model, explain
 from fedgrove_schema.problems import Invalid, Stalled, TooLarge
 
 _SHAPE = "An upload must be multipart/form-data with a field `data` and then a field `file`"
+#: Parsing this little JSON costs little, whatever it holds.
+_HARMLESS_BYTES = 4096
+
+
+class _Unparsed(Model):
+    metadata: bytes
 
 
 class Form:
@@ -68,6 +75,9 @@ class Form:
         if item != "file":
             raise Invalid(f"{_SHAPE}; `file` is not second.")
         try:
+            if len(text) > _HARMLESS_BYTES:
+                check_json(text, self._settings)
+                check_json(_Unparsed.model_validate_json(text).metadata, self._settings)
             return UploadForm.model_validate_json(text).metadata
         except ValidationError as error:
             raise Invalid(f"The field `data` is invalid: {explain(error.errors())}.") from None
