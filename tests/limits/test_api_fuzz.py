@@ -1,6 +1,7 @@
 """Schemathesis makes requests from the OpenAPI page, valid and not. None may get a 500."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 from tests.support.accounts import Person
 from tests.support.federation import api, data, npz
@@ -73,3 +76,40 @@ def test_no_request_gets_a_server_error(stack, real_ids, tmp_path):
     )
     print(run.stdout, run.stderr)
     assert run.returncode == 0
+
+
+# The page describes these two only as strings, so Schemathesis seldom gets past their parsing.
+_TEXT = st.text(st.characters() | st.sampled_from("\0\ud800\\"), max_size=8)
+_AWKWARD = st.sampled_from([2**63, -1, 10**400, 1e308, math.nan, math.inf, "²", "9" * 5000])
+_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | _TEXT | _AWKWARD,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_TEXT, inner, max_size=3),
+    max_leaves=4,
+)
+
+
+def _some_of(**fields):
+    return st.fixed_dictionaries({}, optional=fields)
+
+
+def test_no_json_within_a_string_gets_a_server_error(federation):
+    branch, statuses = federation(1), set()
+    leaf, model = branch.leaves[0], npz(np.ones(1))
+    ids = {"leaf_id": leaf.id, "branch_id": branch.id, "tree_id": branch.tree_id}
+    lane = st.integers(0, 2**63) | _JSON
+    sdk = _some_of(trained_on=lane, joined_after=lane, buffers=st.lists(_TEXT) | _JSON)
+
+    @settings(max_examples=50 * SCALE, phases=[Phase.generate])
+    @given(_some_of(timestamp=_JSON, file_size=_JSON, kind=_TEXT, fedgrove=sdk), _JSON)
+    def send(metadata, metrics):
+        report = json.dumps({**ids, "mode": "non-federated", "data": json.dumps(metrics)})
+        for response in (
+            leaf.post(model, **metadata),
+            leaf.http.post("/performance/analysis", content=report),
+            branch.http.get(f"{branch.path}/metrics?limit=1"),
+        ):
+            assert response.status_code < 500
+            statuses.add((response.url.path.rpartition("/")[2], response.status_code))
+
+    send()
+    assert statuses >= {("upload", 201), ("upload", 422), ("analysis", 201), ("metrics", 200)}
