@@ -22,7 +22,7 @@ SHAPES = {
     "zero-inflated": lambda rng, n: rng.lognormal(size=n) * (rng.random(n) < 0.4),
     "two decimals": lambda rng, n: rng.normal(0, 5, n).round(2),
     "far from zero": lambda rng, n: 1e9 + rng.normal(0, 0.01, n),
-    "small integers": lambda rng, n: rng.integers(-100, 100, n).astype(np.int8),
+    "small integers": lambda rng, n: rng.integers(-60, 60, n).astype(np.int8),
     "huge integers": lambda rng, n: 2**62 + rng.integers(0, 5000, n),
     "wide integers": lambda rng, n: rng.integers(-(2**62), 2**62, n),
     "tiny": lambda rng, n: rng.normal(size=n) * 1e-200,
@@ -153,3 +153,9 @@ def test_chunks_give_what_the_whole_table_gives(shape):
     assert found.percentiles == pytest.approx(whole.percentiles, rel=1e-12, abs=0)
     assert found.histogram == whole.histogram
     assert_moments(found, np.concatenate(columns).tolist())
+
+
+def test_neighbours_whose_distance_overflows_their_type_are_interpolated_truly():
+    for pair in (np.array([-79, 94], np.int8), np.array([-(2**63), 2**63 - 1]), [-1e308, 1.5e308]):
+        found = describe([pair], exact=True, min_count=1)["x"]
+        assert found["50%"] == pytest.approx(pair[0] / 2 + pair[1] / 2, abs=0.5)
