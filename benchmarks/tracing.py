@@ -56,7 +56,7 @@ def _compare(stacks, workload, turns):
 
 def main():
     parser = argparse.ArgumentParser(description="Measure the cost of traces and metrics.")
-    parser.add_argument("--turns", type=int, default=3, help="for each stack and workload")
+    parser.add_argument("--turns", type=int, default=2, help="for each stack and workload")
     turns = parser.parse_args().turns
     with (
         _collector() as (url, posted),

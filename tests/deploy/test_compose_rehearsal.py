@@ -1,6 +1,7 @@
 """The compose file's services, run as plain processes behind its gateway."""
 
 import json
+import re
 import ssl
 import subprocess
 import uuid
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from fedgrove import APIConfig, Client, RunBlocked
+from fedgrove_api.operators.sessions import CSRF_HEADER
 from tests.deploy.tools import output
 from tests.deploy.training import connect, make_branch, train_through_restarts
 from tests.support.federation import failure
@@ -37,6 +39,20 @@ def test_the_health_check_tells_a_replica_from_nothing(compose, project):
 
 def test_both_clients_train_while_every_replica_is_replaced(compose, tmp_path):
     train_through_restarts(compose, tmp_path)
+
+
+def test_an_operator_signs_in_to_the_dashboard(compose):
+    with connect(compose) as operator:
+        page, _, token = operator.sign_in_link().url.partition("#")
+    trusted = ssl.create_default_context(cafile=compose.ca)
+    with httpx.Client(base_url=compose.access.url, verify=trusted, trust_env=False) as browser:
+        headers = {CSRF_HEADER: re.search("[0-9a-f]{64}", browser.get(page, timeout=60).text)[0]}
+        signed_in = browser.post(page, json={"token": token}, headers=headers, timeout=60)
+        assert "Secure" in signed_in.headers["Set-Cookie"]
+        home = browser.get("/", timeout=60)
+        assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', home.text)
+        assert (home.status_code, bool(assets)) == (200, True)
+        assert all(browser.get(asset, timeout=60).is_success for asset in assets)
 
 
 def test_a_large_upload_hears_why_it_was_turned_away(compose):
