@@ -14,7 +14,7 @@ import time
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -92,11 +92,12 @@ class User:
     ratings: NDArray[np.float32]
 
     def shuffled(self, rng: np.random.Generator) -> "User":
-        order = rng.permutation(len(self.items))
+        """The first shuffle also picks the ratings that the user brings to every round."""
+        order = rng.permutation(len(self.items))[:MOST_RATINGS]
         return User(self.items[order], self.ratings[order])
 
     def batches(self) -> list[recon.Batch]:
-        return recon.in_batches(self.items[:MOST_RATINGS], self.ratings[:MOST_RATINGS], BATCH_SIZE)
+        return recon.in_batches(self.items, self.ratings, BATCH_SIZE)
 
 
 def read_ratings(path: Path) -> NDArray[np.float64]:
@@ -206,6 +207,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--paper", action="store_true", help="use the authors' settings")
     add("--seed", type=int, default=0, help="picks the split of users and the training")
     add("--rounds", type=int, help="instead of the recipe's own number")
+    add("--shuffle-once", action="store_true", help="keep each training user's halves fixed")
     add("--plot", type=Path, help="draw the learning curve in this .png, .svg or .pdf")
     arguments = parser.parse_args()
     if arguments.seed < 0:
@@ -231,6 +233,8 @@ def main() -> None:
         raise SystemExit(f"Cannot use {arguments.ratings}: {error}") from None
 
     recipe = PAPER if arguments.paper else DEFAULT
+    if arguments.shuffle_once:
+        recipe = replace(recipe, reshuffle=False)
     experiment = Experiment(recipe, len(np.unique(table[:, 1])), arguments.seed)
     weights, curve = experiment.train(training, validation, arguments.rounds or recipe.rounds, rng)
     result = {name: round(value, 4) for name, value in experiment.score(weights, test).items()}

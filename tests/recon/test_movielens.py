@@ -47,7 +47,8 @@ def test_the_result_does_not_depend_on_how_the_file_was_saved(score, dat, tmp_pa
 
 
 def test_the_seed_and_the_recipe_change_the_result(score, dat):
-    assert len({score(dat), score(dat, "--seed", 1), score(dat, "--paper")}) == 3
+    options = [(), ("--seed=1",), ("--paper",), ("--shuffle-once",)]
+    assert len({score(dat, *each) for each in options}) == 4
 
 
 def test_the_learning_curve_is_plotted(score, dat, tmp_path):
@@ -81,12 +82,23 @@ def test_the_zipped_download_is_explained(score, dat, tmp_path):
 
 
 def test_both_recipes_score_the_same_ratings_and_never_fit_them():
-    user = example.User(np.arange(400), np.ones(400, np.float32))
+    user = example.User(np.arange(300), np.ones(300, np.float32))
     every_other_five = {item for item in range(300) if item // 5 % 2}
     for recipe in (example.PAPER, example.DEFAULT):
         support, query = recipe.split(user.batches())
         assert [item for batch in query for item in batch.x] == sorted(every_other_five)
         assert every_other_five.isdisjoint(item for batch in support for item in batch.x)
+
+
+def test_users_are_split_apart_and_never_bring_more_than_the_same_300_ratings():
+    rng = np.random.default_rng(0)
+    table = np.array([(user, item, 1 + user / 10) for user in range(20) for item in range(400)])
+    parts = example.split_users(table, rng)
+    assert [len(part) for part in parts] == [16, 2, 2]
+    assert len({user.ratings[0] for part in parts for user in part}) == 20
+    user = parts[0][0]
+    assert len(user.items) == 300
+    assert set(user.shuffled(rng).items) == set(user.items)
 
 
 def test_a_tenth_of_the_default_training_is_far_better_than_the_mean_rating(score):
