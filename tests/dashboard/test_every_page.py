@@ -9,7 +9,9 @@ from tests.dashboard.steps import dialog, fields, press
 from tests.support.federation import data
 
 AXE = Axe()
-PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 720}
+#: The rules of axe that colours and width can break.
+BY_LOOKS = ["color-contrast", "link-in-text-block", "scrollable-region-focusable", "target-size"]
 
 
 @pytest.fixture(scope="module")
@@ -18,24 +20,26 @@ def site(stack):
 
 
 def faults_of(page):
-    """Return what axe finds, and whether a name has become markup or the page scrolls sideways."""
-    found = [
-        (violation["id"], [node["target"] for node in violation["nodes"]][:3])
-        for violation in AXE.run(page).response["violations"]
-    ]
-    if page.locator("#injected").count():
-        found.append("a name became markup")
+    """Check the page in the light on a desk, and then in the dark on a phone."""
+    found = AXE.run(page).response["violations"]
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size(PHONE)
+    found += page.evaluate("runOnly => axe.run({runOnly})", BY_LOOKS)["violations"]
+    faults = [(each["id"], [node["target"] for node in each["nodes"]][:3]) for each in found]
     if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-        found.append("it scrolls sideways")
-    return found
+        faults.append("it scrolls sideways")
+    if page.locator("#injected").count():
+        faults.append("a name became markup")
+    page.emulate_media(color_scheme="light")
+    page.set_viewport_size(DESK)
+    return faults
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("scheme", "screen"), [("light", DESK), ("dark", PHONE)])
-def test_every_page_passes(window, site, scheme, screen):
+def test_every_page_passes(window, site):
     faults = {}
     for person, paths in [(site.owner, site.pages), (site.admin, site.admin_pages)]:
-        page = window(person, color_scheme=scheme, viewport=screen)
+        page = window(person)
         page.on("dialog", lambda leaving: leaving.accept())
         for path in paths:
             refused = path == "/accounts" and person is site.owner

@@ -77,6 +77,8 @@ CREATE INDEX ON uploads (lane_id);
 CREATE INDEX ON metrics (lane_id);
 CREATE INDEX ON metrics (leaf_id);
 
+CREATE INDEX reports_outside_any_round ON metrics (branch_id, id) WHERE lane_id IS NULL;
+
 -- An entry outlives its branch, its tree and its operator, so it keeps their names.
 ALTER TABLE audit
     DROP CONSTRAINT audit_branch_id_fkey,

@@ -1,6 +1,6 @@
 """The list of a branch's rounds, the page of one, and the download of its result."""
 
-from collections import defaultdict
+from itertools import islice
 from uuid import UUID
 
 from fastapi import APIRouter, Response
@@ -9,7 +9,7 @@ from fedgrove_api.dashboard import refusals, results
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.places import AtBranch, BranchVisit
 from fedgrove_api.dashboard.slices import PageNumber, Slice
-from fedgrove_api.dashboard.trends import numbers_in
+from fedgrove_api.dashboard.trends import by_metric
 from fedgrove_api.operators import aggregations
 from fedgrove_api.results import records
 from fedgrove_api.results.cache import ResultCache
@@ -63,22 +63,19 @@ async def one_round(
         *(visit.grant.id, aggregation_id),
     )
     shown = Slice.of([dict(row) for row in rows], leaves, 50)
-    reported: dict[str, dict[UUID, float]] = defaultdict(dict)
-    for leaf_id, mode, data in await pool.fetch(
+    reports = await pool.fetch(
         """
         SELECT leaf_id, mode, data FROM metrics
         WHERE lane_id = $1 AND leaf_id = ANY($2) ORDER BY id
         """,
         *(aggregation_id, [row["id"] for row in shown.rows]),
-    ):
-        for name, value in numbers_in(data):
-            reported[f"{name} ({mode})"][leaf_id] = value
+    )
     lost, complete = found.status in ("refused", "failed"), found.status == "complete"
     return await visit.render(
         "branch_round.html",
         round=found,
         uploads=shown,
-        reported=dict(sorted(reported.items())[:_MOST_METRICS]),
+        reported=dict(islice(by_metric(reports).items(), _MOST_METRICS)),
         own_loss=await refusals.of_round(pool, visit.grant.id, found.id) if lost else None,
         result=await results.tabulate(visit, found, page, 100) if complete else None,
     )

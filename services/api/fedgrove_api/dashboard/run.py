@@ -59,9 +59,8 @@ async def _baselines(visit: BranchVisit) -> list[tuple[str, datetime, list[tuple
     """Return the newest reports that name no round, such as of a site's own model."""
     rows = await visit.backend.pool.fetch(
         """
-        WITH report AS MATERIALIZED (SELECT * FROM metrics WHERE lane_id IS NULL AND branch_id = $1)
-        SELECT name, at, data FROM report JOIN leaves ON leaves.id = leaf_id
-        ORDER BY report.id DESC LIMIT $2
+        SELECT name, at, data FROM metrics m JOIN leaves ON leaves.id = leaf_id
+        WHERE m.branch_id = $1 AND lane_id IS NULL ORDER BY m.id DESC LIMIT $2
         """,
         *(visit.grant.id, trends.MOST_LINES),
     )

@@ -1,8 +1,10 @@
 """Charts of a run: what its leaves reported, and where its time went."""
 
+import asyncio
+import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from uuid import UUID
@@ -13,7 +15,7 @@ from fedgrove_backend.database import Queryable
 
 #: Beyond this many leaves, their lines give way to their range.
 MOST_LINES = 8
-_MOST_REPORTS, _MOST_POINTS, _MOST_BARS = 5000, 200, 80
+_MOST_REPORTS, _MOST_POINTS, _MOST_BARS = 10_000, 200, 80
 #: How far back from a sampled round to look for one with reports.
 _LOOK_BACK = 25
 _PHASES = ("Until the first upload", "Waiting for the rest", "Aggregating")
@@ -38,13 +40,22 @@ class Span:
         return f"one round in {stride:,} is drawn" if stride > 1 else ""
 
 
-def numbers_in(report: object, name: str = "") -> Iterator[tuple[str, float]]:
+def numbers_in(report: object, prefix: str = "") -> Iterator[tuple[str, float]]:
     """Yield the numbers of a report, which may nest them in objects, by their dotted names."""
-    if isinstance(report, dict):
-        for key, value in report.items():
-            yield from numbers_in(value, f"{name}.{key}" if name else key)
-    elif isinstance(report, int | float) and not isinstance(report, bool) and abs(report) < 1e300:
-        yield name or "value", report
+    for key, value in report.items() if isinstance(report, dict) else [("value", report)]:
+        if type(value) is dict:
+            yield from numbers_in(value, f"{prefix}{key}.")
+        elif (type(value) is float or type(value) is int) and abs(value) < 1e300:
+            yield prefix + key, value
+
+
+def by_metric(reports: Iterable[tuple[UUID, str, object]]) -> dict[str, dict[UUID, float]]:
+    """Sort one round's (leaf, mode, data) by metric. Of a leaf's two values, the later counts."""
+    metrics: dict[tuple[str, str], dict[UUID, float]] = defaultdict(dict)
+    for leaf_id, mode, data in reports:
+        for name, value in numbers_in(data):
+            metrics[name, mode][leaf_id] = value
+    return {f"{name} ({mode})": values for (name, mode), values in sorted(metrics.items())}
 
 
 async def read_metrics(
@@ -54,23 +65,26 @@ async def read_metrics(
     stride = span.stride(min(max(_MOST_REPORTS // max(leaves, 1), 5), _MOST_POINTS))
     rows = await database.fetch(
         """
-        SELECT round, leaf_id, mode, data
+        SELECT round, leaves, modes, reports::text
         FROM generate_series($4::int, $3::int, -$5::int) AS sampled, LATERAL (
             SELECT id, round FROM lanes WHERE branch_id = $1 AND run_number = $2
             AND round BETWEEN greatest(sampled - least($5, $6) + 1, $3) AND sampled
             AND (SELECT true FROM metrics WHERE lane_id = lanes.id LIMIT 1)
             ORDER BY round DESC LIMIT 1
         ) AS lane, LATERAL (
-            -- If a leaf reports a metric twice for a round, the later value counts.
-            SELECT leaf_id, mode, data FROM metrics WHERE lane_id = lane.id ORDER BY id
+            SELECT array_agg(leaf_id) AS leaves, array_agg(mode) AS modes, json_agg(data) AS reports
+            FROM (SELECT * FROM metrics WHERE lane_id = lane.id ORDER BY id) AS each
         ) AS report
         """,
         *(span.branch_id, span.run_number, span.first, span.last, stride, _LOOK_BACK),
     )
-    metrics: dict[str, Reports] = defaultdict(lambda: defaultdict(dict))
-    for round_number, leaf_id, mode, data in rows:
-        for name, value in numbers_in(data):
-            metrics[f"{name} ({mode})"][round_number][leaf_id] = value
+    metrics: dict[str, Reports] = defaultdict(dict)
+    for round_number, leaf_ids, modes, reports in rows:
+        for title, values in by_metric(
+            zip(leaf_ids, modes, json.loads(reports), strict=True)
+        ).items():
+            metrics[title][round_number] = values
+        await asyncio.sleep(0)  # The leaves' requests share this event loop.
     return dict(sorted(metrics.items())), span.note(stride)
 
 
