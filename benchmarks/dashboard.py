@@ -23,7 +23,8 @@ from fedgrove_local.background import LocalStack, background_stack
 TARGET_MS, LOADS = 300, 5
 _EXPIRY = {"input_expiry_time_s": 86400, "results_expiry_time_s": 86400}
 
-_HISTORY = """
+#: Gives a branch this many leaves and finished rounds, each with every leaf's upload and report.
+HISTORY = """
     WITH leaf AS (
         INSERT INTO leaves (branch_id, name, token_hash, last_seen_at)
         SELECT $1, 'site-' || n, '', now() FROM generate_series(1, $2::int) AS n RETURNING id
@@ -60,7 +61,7 @@ _TIMES = """() => {
 
 async def _write_history(stack: LocalStack, branch_id: UUID, leaves: int, rounds: int) -> None:
     connection = await asyncpg.connect(stack.running.settings["FEDGROVE_DATABASE_URL"])
-    await connection.execute(_HISTORY, branch_id, leaves, rounds)
+    await connection.execute(HISTORY, branch_id, leaves, rounds)
     await connection.execute("ANALYZE")  # Autovacuum would have, in the time that this stands for.
     await connection.close()
 

@@ -1,7 +1,7 @@
 """The geometry of charts. Positions are percentages, so that a chart fits any width."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -21,25 +21,26 @@ class Axis:
     ticks: list[Tick]
 
     @classmethod
-    def over(cls, values: Iterable[float], label: Callable[[float], str] | None = None) -> Self:
-        """Return an axis whose ends are round numbers."""
-        low, high = min(every := list(values)), max(every)
+    def over(cls, values: Iterable[float], unit: str = "", size: float = 1) -> Self:
+        """Return an axis whose ends are round numbers of a unit of that size."""
+        low, high = min(every := list(values)) / size, max(every) / size
         if high - low <= max(abs(low) * 1e-9, 1e-300):
             margin = max(abs(low) / 10, 1e-290) if low else 1
             low, high = low - margin if low else 0, high + margin
         step = _round_step((high - low) / 4)
         first, last = math.floor(low / step), math.ceil(high / step)
         digits = max(len(str(max(abs(first), abs(last)))) + 1, 5)
-        label = label or (lambda value: f"{value:,.{digits}g}")
-        marks = range(first, last + 1)
-        ticks = [Tick(100 * (mark - first) / (last - first), label(mark * step)) for mark in marks]
-        return cls(first * step, last * step, ticks)
+        ticks = [
+            Tick(100 * (mark - first) / (last - first), f"{mark * step:,.{digits}g} {unit}".strip())
+            for mark in range(first, last + 1)
+        ]
+        return cls(first * step * size, last * step * size, ticks)
 
     @classmethod
     def of_rounds(cls, first: int, last: int, margin: float = 0) -> Self:
         margin = margin or (0.5 if first == last else 0)
         axis = cls(first - margin, last + margin, [])
-        step = max(int(_round_step(max(last - first, 1) / 5)), 1)
+        step = max(int(_round_step(max(last - first, 1) / (5 if last < 10_000 else 3))), 1)
         marks = range(-(-first // step) * step, last + 1, step)
         axis.ticks.extend(Tick(axis.at(mark), f"{mark:,}") for mark in marks)
         return axis

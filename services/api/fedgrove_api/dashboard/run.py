@@ -31,6 +31,7 @@ class _View(Model):
 async def run(visit: AtBranch, view: Annotated[_View, Query()]) -> Response:
     pool, branch = visit.backend.pool, visit.branch
     leaves = await visit.leaves()
+    awaited = [leaf for leaf in leaves if not (leaf.uploaded or leaf.revoked)]
     latest = await rounds.summaries(visit, 6)
     analytics = isinstance(branch.service, PerField)
     newest = next((each for each in latest if each.round), None)
@@ -38,7 +39,8 @@ async def run(visit: AtBranch, view: Annotated[_View, Query()]) -> Response:
     return await visit.render(
         "branch_run.html",
         uploaded=[leaf for leaf in leaves if leaf.uploaded],
-        awaited=[leaf for leaf in leaves if not (leaf.uploaded or leaf.revoked)],
+        # Only the first few are named, so those who are not connected come first.
+        awaited=sorted(awaited, key=lambda leaf: leaf.connected),
         opened_at=await pool.fetchval(
             """
             SELECT opened_at FROM lanes

@@ -36,6 +36,9 @@ class Span:
     def stride(self, most: int) -> int:
         return math.ceil((self.last - self.first + 1) / most)
 
+    def sample(self, stride: int) -> list[int]:
+        return list(range(self.last, self.first - 1, -stride))
+
     def note(self, stride: int) -> str:
         return f"one round in {stride:,} is drawn" if stride > 1 else ""
 
@@ -66,9 +69,9 @@ async def read_metrics(
     rows = await database.fetch(
         """
         SELECT round, leaves, modes, reports::text
-        FROM generate_series($4::int, $3::int, -$5::int) AS sampled, LATERAL (
+        FROM unnest($4::int[]) AS sampled, LATERAL (
             SELECT id, round FROM lanes WHERE branch_id = $1 AND run_number = $2
-            AND round BETWEEN greatest(sampled - least($5, $6) + 1, $3) AND sampled
+            AND round BETWEEN greatest(sampled - $5 + 1, $3) AND sampled
             AND (SELECT true FROM metrics WHERE lane_id = lanes.id LIMIT 1)
             ORDER BY round DESC LIMIT 1
         ) AS lane, LATERAL (
@@ -76,7 +79,8 @@ async def read_metrics(
             FROM (SELECT * FROM metrics WHERE lane_id = lane.id ORDER BY id) AS each
         ) AS report
         """,
-        *(span.branch_id, span.run_number, span.first, span.last, stride, _LOOK_BACK),
+        *(span.branch_id, span.run_number, span.first, {*span.sample(stride), span.first}),
+        min(stride, _LOOK_BACK),
     )
     metrics: dict[str, Reports] = defaultdict(dict)
     for round_number, leaf_ids, modes, reports in rows:
@@ -126,11 +130,12 @@ async def time_chart(database: Queryable, span: Span) -> Chart:
             date_part('epoch', closed_at - opened_at), date_part('epoch', finished_at - closed_at)
         FROM lanes this WHERE branch_id = $1 AND run_number = $2 AND round = ANY($3) ORDER BY round
         """,
-        *(span.branch_id, span.run_number, list(range(span.last, span.first - 1, -stride))),
+        *(span.branch_id, span.run_number, span.sample(stride)),
     )
     phases = {row[0]: [max(seconds or 0, 0) for seconds in row[1:]] for row in rows}
     x = Axis.of_rounds(min(phases), max(phases), stride * max((12 - len(phases)) / 2, 0.5))
-    y = Axis.over([0, *map(sum, phases.values())], wording.duration)
+    longest = max(map(sum, phases.values()))
+    y = Axis.over([0, longest], *wording.unit_for(longest / 2))
     width = 0.72 * 100 * stride / (x.high - x.low)
     stacked = [{at: sum(each[:top]) for at, each in phases.items()} for top in range(4)]
     marks = [

@@ -31,11 +31,16 @@ def duration(seconds: float) -> str:
     return " ".join(parts[:2]).strip()
 
 
+def unit_for(seconds: float) -> tuple[str, float]:
+    """Return the largest unit that fits, and its size in seconds."""
+    return next((each for each in _UNITS if seconds >= each[1]), ("ms", 0.001))
+
+
 def ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
     if seconds < 60:
         return "just now"
-    unit, size = next(each for each in _UNITS if seconds >= each[1])
+    unit, size = unit_for(seconds)
     return f"{seconds // size:,.0f} {unit} ago"
 
 
