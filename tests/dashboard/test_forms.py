@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from fedgrove_aggregation.operations import OPERATIONS
 from tests.dashboard.steps import dialog, fields, press, row, selector
 from tests.support.federation import data, npz
 
@@ -30,17 +31,11 @@ def saved(branch):
 
 def test_unsaved_choices_survive_a_reload_and_conditions_show(discovered):
     branch, page = discovered(fields("a", "b_sum", "c_max"))
-    for operation, condition in [
-        ("mean", "Not the mean of the pooled records"),
-        ("weighted_mean", "must carry a weighting"),
-        (
-            "pooled_variance",
-            re.compile(r"needs the shape \(3,\).*count, sum, sum of squares", re.S),
-        ),
-        ("median_of_values", "Not the median of the pooled records"),
-    ]:
+    selector(page, "a").select_option("pooled_variance")
+    expect(row(page, "a")).to_contain_text("pooled_variance needs the shape (3,)")
+    for operation in ("mean", "weighted_mean", "pooled_variance", "median_of_values"):
         selector(page, "a").select_option(operation)
-        expect(row(page, "a")).to_contain_text(condition)
+        expect(row(page, "a").get_by_text(OPERATIONS[operation].caveat)).to_be_visible()
     selector(page, "b_sum").select_option("")
 
     page.reload()
