@@ -78,11 +78,15 @@ class Replica:
 
 class Cluster:
     def __init__(self, stack, **settings):
-        self.stack, self.urls = stack, {n: stack.running.settings[v] for n, v in SERVERS.items()}
+        self.stack = stack
         #: What the further replicas reach each server through.
         self.proxies = {name: Proxy(url) for name, url in self.urls.items()}
         self._settings = settings | {SERVERS[name]: p.url for name, p in self.proxies.items()}
         self.replicas = []
+
+    @property
+    def urls(self):
+        return {name: self.stack.running.settings[setting] for name, setting in SERVERS.items()}
 
     def join(self, name, **settings):
         self.replicas.append(Replica(self.stack, name, **self._settings | settings))
