@@ -17,6 +17,8 @@ from tests.support.federation import Leaf, api, data, load, npz
 from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.timeout(600)
+
 WORKLOAD = replace(FEDOPT, values=1_000_000)
 
 
@@ -28,7 +30,6 @@ def archives(number):
     return [npz(*update, weighting=w) for update, w in zip(updates(number), (1, 3), strict=True)]
 
 
-@pytest.mark.timeout(600)
 def test_a_run_goes_on_from_a_backup_taken_in_mid_round(
     stack, federation, cli, gates, front, tmp_path
 ):

@@ -44,17 +44,19 @@ def test_a_full_disk_is_named_and_all_is_well_once_there_is_room(small_disk):
         branch.leaves[0].upload(npz(np.full(300_000, 1.0)))
 
         def check_refused():
-            fill(small_disk)
             for size in (3, 300_000, 3_000_000):
+                fill(small_disk)
                 response = branch.leaves[1].post(npz(np.ones(size)))
                 assert failure(response, 503)["code"] == "disk_full"
                 assert "make room" in response.text
                 assert response.headers["Retry-After"].isdecimal()
 
-        check_refused()
-        # A server that finds no room may stop, and be unable to start again.
-        cluster.kill("postgres")
-        check_refused()
+        with cluster.frozen("rabbitmq"):  # If it crashed, its restart would make some room.
+            check_refused()
+            # A server that finds no room may stop, and be unable to start again.
+            cluster.kill("postgres")
+            check_refused()
+        cluster.kill("rabbitmq")
 
         with ThreadPoolExecutor(1) as threads:
             result = threads.submit(client.exchange, [np.full(300_000, 3.0)], 1, timeout=START_S)

@@ -36,6 +36,8 @@ _HTTP_ERRORS = {
     404: (404, "not_found", "There is nothing at this path; the API is described at /docs."),
     405: (405, "method_not_allowed", "This path does not take that method; see /docs."),
 }
+#: PostgreSQL's journal grows by 16 MiB at a time.
+_LEAST_ROOM_BYTES = 32 * 1024**2
 _DISK_FULL = Unavailable("The server's disk is full; ask the operator to make room.", "disk_full")
 
 
@@ -94,7 +96,7 @@ def as_problem(error: Exception) -> Problem | None:
 def _has_no_room() -> bool:
     """On one machine, a server that has stopped for want of room shares this process's disk."""
     try:
-        return shutil.disk_usage(os.environ.get("TMPDIR") or "/tmp").free < 1024**2
+        return shutil.disk_usage(os.environ.get("TMPDIR") or "/tmp").free < _LEAST_ROOM_BYTES
     except OSError:
         return False
 
