@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo tools test chaos lint format bench
+.PHONY: demo tools test chaos lint format docs bench
 
 demo: $(BIN)/.server
 	$(BIN)/fedgrove demo
@@ -10,8 +10,9 @@ demo: $(BIN)/.server
 tools: $(BIN)/.dev
 	$(BIN)/python -m tests.deploy.tools
 
+# Two workers, each with its own stack. `ARGS=-n0` runs the tests in one.
 test: $(BIN)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n2 --dist=loadgroup $(ARGS)
 
 chaos: $(BIN)/.dev
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
@@ -25,6 +26,10 @@ lint: $(BIN)/.dev
 format: $(BIN)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: $(BIN)/.dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build
 
 bench: $(BIN)/.dev .venv-flower/bin/.installed
 	$(BIN)/python -m benchmarks $(ARGS)

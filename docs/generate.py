@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
 import typer
 
 import fedgrove
@@ -72,11 +73,16 @@ def operations():
             f"`{each.name}`",
             each.description,
             ", ".join(name for kind, name in kinds.items() if kind in each.kinds),
+            ", ".join(each.result_dtype(np.dtype(name)).name for name in ("int32", "float32")),
             each.caveat or "",
         ]
         for each in OPERATIONS.values()
     ]
-    yield table(["operation", "result", "takes", "note"], rows)
+    yield table(["operation", "result", "takes", "from int32, float32", "note"], rows)
+    yield (
+        "`weighted_mean` leaves out a site whose weighting is 0 or missing. Float sums lose the "
+        "variance of values that are close together for their size; `describe` does not."
+    )
 
 
 def refusals():
@@ -86,7 +92,20 @@ def refusals():
         "told the reason and the fields; the audit log also names the leaves. The reason is the "
         "first of these that applies. After the remedy, start the run again, and upload again."
     )
-    yield table(["reason", "remedy"], [[f"`{name}`", text] for name, text in REMEDIES.items()])
+    causes = {
+        "unassigned_field": "A field has no operation.",
+        "field_missing": "Only some leaves sent a field.",
+        "field_absent": "No leaf sent an assigned field.",
+        "shape_mismatch": "Leaves differ in a field's shape.",
+        "dtype_mismatch": "Leaves differ in a field's type.",
+        "must_match": "The values differ. Only this reason's audit entry quotes them.",
+        "zero_weighting": "A weighted result has weightings that total 0.",
+        "unsupported_operation": "The operation does not fit the type or shape.",
+        "overflow": "An integer sum needs more than 64 bits.",
+        "non_finite": "The result would be infinite or undefined.",
+    }
+    rows = [[f"`{name}`", causes[name], remedy] for name, remedy in REMEDIES.items()]
+    yield table(["reason", "cause", "remedy"], rows)
 
 
 def cli():

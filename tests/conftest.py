@@ -28,6 +28,13 @@ def pytest_addoption(parser):
     parser.addoption("--stack", type=Path, help="Use the stack that runs in this data folder.")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A folder's tests share servers, so they go to one worker."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.fixture(scope="session")
 def stack(pytestconfig):
     if folder := pytestconfig.getoption("stack"):

@@ -1,9 +1,6 @@
-import os
-from pathlib import Path
-
 import pytest
 
-DATA = Path(os.environ.get("FEDGROVE_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
+from tests.support.outside import outside_data
 
 
 @pytest.fixture
@@ -16,6 +13,4 @@ def per_field(federation):
 
 @pytest.fixture
 def heart():
-    if not (DATA / "heart").is_dir():
-        pytest.skip(f"The UCI heart disease files are not in {DATA / 'heart'}.")
-    return DATA / "heart"
+    return outside_data("heart")
