@@ -1,5 +1,9 @@
 """Deleting branches and trees."""
 
+import asyncio
+import contextlib
+
+import asyncpg
 import numpy as np
 import pytest
 
@@ -47,3 +51,28 @@ def test_deleting_in_mid_run_leaves_only_the_audit_log(federation, operator, sta
     assert branch.http.get(f"/trees/{branch.tree_id}").status_code == (
         404 if kind == "tree" else 200
     )
+
+
+@pytest.mark.parametrize("order", [("lanes", "leaves"), ("leaves", "lanes")])
+def test_a_deletion_outlasts_a_writer_that_locks_its_rows_in_any_order(
+    federation, operator, stack, order
+):
+    branch = federation(1)
+    branch.round(npz(np.ones(2)))
+    first, second = (f"SELECT FROM {name} WHERE branch_id = $1 FOR KEY SHARE" for name in order)
+    blocked = "SELECT true FROM pg_locks WHERE NOT granted AND $1 = ANY(pg_blocking_pids(pid))"
+
+    async def race():
+        writer = await asyncpg.connect(stack.running.settings["FEDGROVE_DATABASE_URL"])
+        with contextlib.suppress(asyncpg.DeadlockDetectedError):  # Either side may be chosen.
+            async with writer.transaction(), asyncio.timeout(60):
+                await writer.execute(first, branch.id)
+                deleting = asyncio.create_task(asyncio.to_thread(operator.delete_branch, branch.id))
+                while not await writer.fetchval(blocked, writer.get_server_pid()):
+                    pass
+                await writer.execute(second, branch.id)
+        await writer.close()
+        await deleting
+
+    asyncio.run(race())
+    failure(branch.http.get(branch.path), 404)

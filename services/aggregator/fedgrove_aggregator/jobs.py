@@ -10,6 +10,7 @@ from fedgrove_backend.branches import BranchState
 from fedgrove_backend.database import Pool
 from fedgrove_backend.storage import StoredObject
 from fedgrove_schema.layout import Layout
+from fedgrove_schema.problems import NotFound
 
 
 class Lease(NamedTuple):
@@ -87,10 +88,13 @@ async def give_back(pool: Pool, lease: Lease) -> None:
 
 
 async def load(pool: Pool, lease: Lease) -> Job | None:
-    """Return None if a stop has voided the lane."""
+    """Return None if a stop has voided the lane, or its branch is deleted."""
     async with pool.acquire() as sql:
         # In this order: if the uploads are still held, the branch was read within their run.
-        branch = await branches.read(sql, lease.branch_id)
+        try:
+            branch = await branches.read(sql, lease.branch_id)
+        except NotFound:
+            return None
         rows = await sql.fetch(
             """
             SELECT u.id, size, crc, leaf_id, name, layout_digest, weighting, traceparent

@@ -8,6 +8,7 @@ from fedgrove_backend import audit, branches, lanes, layouts
 from fedgrove_backend.branches import BranchState
 from fedgrove_backend.outbox import Outbox, Transaction
 from fedgrove_schema.events import ResultReady, RoundLost, RunChanged
+from fedgrove_schema.problems import NotFound
 from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE, Refusal
 
 
@@ -22,11 +23,14 @@ Verdict = Combined | Refusal | Failed
 
 
 async def record(outbox: Outbox, lease: Lease, verdict: Verdict) -> None:
-    """Do nothing but clear up if another worker was first, or a stop has voided the lane."""
+    """Do nothing but clear up if another worker was first, or the lane is voided or deleted."""
     async with outbox.transaction() as transaction:
-        branch = await branches.lock(transaction, lease.branch_id)
+        try:
+            branch = await branches.lock(transaction, lease.branch_id)
+        except NotFound:
+            branch = None
         query = "SELECT status FROM lanes WHERE id = $1"
-        if await transaction.sql.fetchval(query, lease.lane_id) != "pending":
+        if not branch or await transaction.sql.fetchval(query, lease.lane_id) != "pending":
             if isinstance(verdict, Combined):
                 made = set() if verdict.skipped else verdict.run.objects
                 await branches.discard_objects(transaction, {verdict.result.id, *made})

@@ -11,7 +11,7 @@ from fedgrove_aggregation.findings import name_fields
 from fedgrove_aggregation.operations import OPERATIONS
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.access import Grant, Operator, OwnBranch, OwnTree
-from fedgrove_api.operators.deletion import erase_branch
+from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.operators.paging import newest_first
 from fedgrove_backend import audit, branches
 from fedgrove_backend.database import Queryable, one_row
@@ -88,6 +88,7 @@ async def get_branch(branch: OwnBranch, backend: Servers) -> Reply[Branch]:
 
 
 @router.delete("/branches/{branch_id}")
+@again_after_a_deadlock
 async def delete_branch(branch: OwnBranch, backend: Servers) -> Reply[str]:
     """Delete a branch with its leaves, uploads, results and metrics. Its audit entries stay."""
     branch.require("owner")

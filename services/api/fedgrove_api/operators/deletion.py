@@ -1,5 +1,8 @@
 """Deletes a branch: its rows at once, and its objects through the sweeper."""
 
+import tenacity
+from asyncpg import DeadlockDetectedError
+
 from fedgrove_api.operators.access import Grant
 from fedgrove_backend import audit, branches
 from fedgrove_backend.outbox import Transaction
@@ -7,6 +10,13 @@ from fedgrove_schema.events import TokensRetired
 
 #: A branch may have millions of rows.
 _TIMEOUT_S = 600
+
+#: A deletion locks all of a branch's rows, some of which the sweeper locks in another order.
+again_after_a_deadlock = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(DeadlockDetectedError),
+    stop=tenacity.stop_after_attempt(3),
+    reraise=True,
+)
 
 
 async def erase_branch(transaction: Transaction, branch: Grant) -> None:
@@ -25,5 +35,6 @@ async def erase_branch(transaction: Transaction, branch: Grant) -> None:
     )
     await audit.record(transaction, branch.id, "branch.deleted", branch.operator_id)
     await transaction.emit(branch.id, TokensRetired())
-    query = "DELETE FROM branches WHERE id = $1"
-    await transaction.sql.execute(query, branch.id, timeout=_TIMEOUT_S)
+    # Lanes before leaves, the order in which a report of metrics locks them.
+    for query in ("DELETE FROM lanes WHERE branch_id = $1", "DELETE FROM branches WHERE id = $1"):
+        await transaction.sql.execute(query, branch.id, timeout=_TIMEOUT_S)

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.access import Grant, Operator, OwnTree
-from fedgrove_api.operators.deletion import erase_branch
+from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.operators.paging import newest_first
 from fedgrove_backend import audit
 from fedgrove_backend.database import one_row
@@ -51,6 +51,7 @@ async def get_tree(tree: OwnTree, backend: Servers) -> Reply[Tree]:
 
 
 @router.delete("/trees/{tree_id}")
+@again_after_a_deadlock
 async def delete_tree(tree: OwnTree, backend: Servers) -> Reply[str]:
     """Delete a tree with all its branches. Only the audit log stays, for admins."""
     tree.require("owner")
