@@ -15,7 +15,7 @@ from fedgrove_backend.outbox import Outbox, Transaction
 from fedgrove_backend.storage import StoredObject
 from fedgrove_schema.events import UploadsAccepted
 from fedgrove_schema.leaf_api import SdkMetadata, Uploaded
-from fedgrove_schema.problems import Conflict, Invalid, Problem
+from fedgrove_schema.problems import Conflict, Invalid, NotFound, Problem
 from fedgrove_schema.services import Learning
 
 
@@ -35,7 +35,10 @@ async def admit(
     """Return each arrival's answer, which for a re-send is the first one's, or its rejection."""
     answers: list[Uploaded | Problem] = []
     async with outbox.transaction() as transaction:
-        branch = await branches.lock(transaction, branch_id)
+        try:
+            branch = await branches.lock(transaction, branch_id)
+        except NotFound as deleted:
+            return [deleted] * len(arrivals)
         sent = await earlier_sends(transaction.sql, (arrival.resend_key for arrival in arrivals))
         placer = _Placer(await OpenLane.settled(transaction, branch))
         for arrival in arrivals:
