@@ -38,10 +38,11 @@ def _passes(seed, faults, longest_s):
     results = sum(lane["status"] == "complete" for each in branches for lane in each.aggregations)
     uploads = sum(len(leaf.sent) for each in branches for leaf in each.leaves)
     slowest_s = max(resumed_s for _, resumed_s in report.strikes)
+    struck = sum(map(len, groups[: len(report.strikes)]))
     for finding in report.findings:
         say(*finding, sep=" | ")
     say(
-        f"{faults} faults, {uploads} uploads, {results} results, {len(report.findings)} findings; "
+        f"{struck} faults, {uploads} uploads, {results} results, {len(report.findings)} findings; "
         f"the longest time to resume was {slowest_s:.1f} s, of {RESUME_S} allowed"
     )
     if report.findings or slowest_s > RESUME_S:

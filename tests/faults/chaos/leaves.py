@@ -134,7 +134,7 @@ class Published(Script):
                 self.client.file_download(aggregation_id)
                 return self.read(sent, aggregation_id)
             except Exception as error:
-                if not (isinstance(error, EOFError) or _is_broken_connection(error)):
+                if not is_cut_download(error):
                     raise
                 time.sleep(0.3)
 
@@ -143,6 +143,11 @@ class Published(Script):
             return self._plain.http.get(path, timeout=2).json().get("data", {})
         except httpx.HTTPError:
             return {}
+
+
+def is_cut_download(error):
+    empty = isinstance(error, EOFError) or "file not received" in str(error)
+    return empty or _is_broken_connection(error)
 
 
 def _is_broken_connection(error):
