@@ -57,7 +57,10 @@ class Process(Model):
             return False
         try:
             gap_s = Process.of(self.pid).started_after_boot_s - self.started_after_boot_s
-            return abs(gap_s) < 0.005 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+            process = psutil.Process(self.pid)
+            # It shows as a zombie while its other threads still hold its ports and locks.
+            ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+            return abs(gap_s) < 0.005 and not ended
         except psutil.Error:
             return False
 

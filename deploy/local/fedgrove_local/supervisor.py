@@ -19,7 +19,8 @@ from fedgrove_local.parts import Part, Probe
 logger = logging.getLogger(__name__)
 
 _START_S, _STOP_S = 120, 25
-_FAILED_STARTS = 3
+#: With the pauses between them, these give what a killed stack left some seconds to go.
+_FAILED_STARTS = 6
 
 
 @dataclass
