@@ -20,9 +20,9 @@ TUNED_MALLOC = {
 }
 JOBS = {
     "tiny": Job("tiny", 10, 100),
-    "crowd": Job("crowd", 100, 15),
-    "resnet18": Job("resnet18", 8, 12),
-    "bert": Job("bert", 2, 6),
+    "crowd": Job("crowd", 100, 12),
+    "resnet18": Job("resnet18", 8, 10),
+    "bert": Job("bert", 2, 5),
 }
 
 

@@ -51,11 +51,12 @@ async def claim(pool: Pool, lane_id: UUID, lease_s: float, attempts: range) -> L
             SELECT FROM lanes earlier WHERE earlier.branch_id = lanes.branch_id
             AND earlier.status = 'pending' AND earlier.number < lanes.number
         )
-        RETURNING branch_id, id, lease_id, attempts
+        -- A lease that a crash forgets is only taken again, so it need not wait for the disk.
+        RETURNING branch_id, id, lease_id, attempts, set_config('synchronous_commit', 'off', true)
         """,
         *(lane_id, uuid4(), lease_s, attempts.start, attempts.stop),
     )
-    return Lease(*row) if row else None
+    return Lease(*row[:4]) if row else None
 
 
 async def attempts_made(pool: Pool, lane_id: UUID) -> int:
