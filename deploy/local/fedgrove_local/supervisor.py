@@ -97,8 +97,9 @@ class Supervisor:
 
     async def _end(self, part: Part, child: asyncio.subprocess.Process) -> None:
         with contextlib.suppress(ProcessLookupError, TimeoutError):
-            child.send_signal(part.stop_signal)
-            child.send_signal(signal.SIGCONT)
+            # Not `send_signal`, which may reap the child behind asyncio's back.
+            for sent in (part.stop_signal, signal.SIGCONT) if child.returncode is None else ():
+                os.kill(child.pid, sent)
             await asyncio.wait_for(child.wait(), _STOP_S)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)

@@ -53,7 +53,7 @@ FieldPrimitives = Annotated[
 class _Service(Request):
     files_per_aggregation: Quorum
     input_expiry_time_s: Expiry = Field(
-        description="How long an upload is kept, and so how long it waits for the slowest leaf."
+        description="How long an upload is kept while it waits for the slowest leaf."
     )
     results_expiry_time_s: Expiry = Field(description="How long a result can be downloaded.")
 
