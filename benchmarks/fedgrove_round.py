@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -96,7 +97,8 @@ def _run_leaves(job, share):
     logging.disable(logging.WARNING)
     models = [list(workloads.initial_layers(job.workload)) for _ in share]
     began = time.process_time()
-    with ThreadPoolExecutor(len(share)) as threads:
+    # The published client prints a line for each call.
+    with redirect_stdout(None), ThreadPoolExecutor(len(share)) as threads:
         finished = list(threads.map(partial(_run_leaf, job), share, models))
     used = time.process_time() - began
     if share[0][0] == 0:
