@@ -12,13 +12,12 @@ from uuid import UUID
 from xml.etree import ElementTree
 
 import urllib3
-from isal.isal_zlib import crc32
 from minio import Minio
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.spool import Spool, Spools
+from fedgrove_backend.spool import Spools
 from fedgrove_backend.storage_link import Body, Link, Reply, outage
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import Unavailable
@@ -118,17 +117,13 @@ class ObjectStore:
             raise LostObject(f"object {stored.id} is not of the size that was stored")
         return reply
 
-    def copy(
-        self, stored: StoredObject, span: range, spool: Spool, offset: int, crc: int = 0
-    ) -> int:
-        """Put some of an object's bytes in a spool, and return `crc` continued over them."""
-        piece = memoryview(bytearray(min(len(span), _PIECE_BYTES)))
+    def pieces(self, stored: StoredObject, span: range) -> Iterator[tuple[int, memoryview]]:
+        """Yield some of an object's bytes with their offsets. Each piece overwrites the last."""
+        buffer = memoryview(bytearray(min(len(span), _PIECE_BYTES)))
         with self.open(stored, span.start, span.stop) as reply:
-            for done in range(0, len(span), len(piece)):
-                reply.read_into(filled := piece[: len(span) - done])
-                spool.write(filled, offset + done)
-                crc = crc32(filled, crc)
-        return crc
+            for offset in span[:: len(buffer)]:
+                reply.read_into(piece := buffer[: span.stop - offset])
+                yield offset, piece
 
     def delete(self, *object_ids: UUID) -> None:
         doomed = (DeleteObject(str(object_id)) for object_id in object_ids)

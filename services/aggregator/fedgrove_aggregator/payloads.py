@@ -127,7 +127,8 @@ class ReadAheadPayload(Payload):
 
     def _fetch(self, start: int) -> None:
         span = range(start, min(start + READ_AHEAD_BYTES, self._stored.size))
-        self._store.copy(self._stored, span, self._spool, self._base)
+        for offset, piece in self._store.pieces(self._stored, span):
+            self._spool.write(piece, self._base + offset - start)
         self._held = span
 
 

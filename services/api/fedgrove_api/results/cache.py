@@ -10,6 +10,7 @@ from uuid import UUID
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
+from isal.isal_zlib import crc32
 
 from fedgrove_api.results.records import Result
 from fedgrove_backend import audit, branches
@@ -73,7 +74,10 @@ class _Copy:
         stop = min(start + _STRIDE_BYTES, self.stored.size)
         if start == stop:
             return
-        crc = self._store.copy(self.stored, range(start, stop), self._spool, start, self._crc)
+        crc = self._crc
+        for offset, piece in self._store.pieces(self.stored, range(start, stop)):
+            self._spool.write(piece, offset)
+            crc = crc32(piece, crc)
         if stop == self.stored.size and crc != self.stored.crc:
             raise LostObject(f"object {self.stored.id} fails its checksum")
         self._crc, self._ready = crc, stop
