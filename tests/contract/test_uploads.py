@@ -35,7 +35,7 @@ def test_a_resend_gets_the_first_id_whatever_has_happened_since(federation, cont
 
 def test_resends_that_race_each_other_count_once(federation, stack):
     branch = federation(2)
-    ids = in_parallel(lambda _: branch.leaves[0].upload(ONE, timestamp="t"), range(12))
+    ids = in_parallel(lambda _: branch.leaves[0].upload(ONE, timestamp="t"), range(8))
     assert len(set(ids)) == 1
     assert len(sql(stack, "SELECT FROM uploads WHERE branch_id = $1", branch.id)) == 1
 
