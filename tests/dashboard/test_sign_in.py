@@ -47,7 +47,10 @@ def test_guessing_is_throttled_across_replicas_and_addresses(visitor, person, st
     guessers = [visitor(**{"x-forwarded-for": f"127.9.9.{n}"}) for n in range(14)]
     answers = in_parallel(lambda each: each.try_password(person.name, "guess"), guessers)
     assert sorted(answer.status_code for answer in answers) == [403] * 10 + [429] * 4
-    assert "try again in" in failure(visitor().try_password(person.name), 429)["error"]
+    sql(stack, "UPDATE guesses SET expires_at = now() + interval '1 day'")
+    throttled = visitor().try_password(person.name)
+    assert "try again in" in failure(throttled, 429)["error"]
+    assert 80_000 < int(throttled.headers["Retry-After"]) <= 86_400
     assert visitor().enter(person).is_signed_in()
 
     sql(stack, "UPDATE guesses SET expires_at = now()")

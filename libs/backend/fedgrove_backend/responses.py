@@ -14,23 +14,10 @@ from starlette.requests import ClientDisconnect
 
 from fedgrove_backend import database
 from fedgrove_schema.model import explain
-from fedgrove_schema.problems import (
-    Failure,
-    Invalid,
-    NotFound,
-    OverLimit,
-    Problem,
-    Unauthorized,
-    Unavailable,
-)
+from fedgrove_schema.problems import Failure, Invalid, NotFound, Problem, Unauthorized, Unavailable
 
 logger = logging.getLogger(__name__)
 
-_HEADERS: dict[type[Problem], dict[str, str]] = {
-    Unauthorized: {"WWW-Authenticate": "Bearer"},
-    OverLimit: {"Retry-After": "1"},
-    Unavailable: {"Retry-After": "2"},
-}
 _HTTP_ERRORS = {
     400: (422, "invalid_request", "The body is not readable JSON; check its encoding."),
     404: (404, "not_found", "There is nothing at this path; the API is described at /docs."),
@@ -54,7 +41,10 @@ def handle_failures(app: FastAPI) -> None:
 
 
 def respond_to(problem: Problem) -> JSONResponse:
-    return _failure(problem.status, problem.code, str(problem), _HEADERS.get(type(problem)))
+    headers = {"WWW-Authenticate": "Bearer"} if isinstance(problem, Unauthorized) else {}
+    if problem.retry_after_s is not None:
+        headers["Retry-After"] = str(problem.retry_after_s)
+    return _failure(problem.status, problem.code, str(problem), headers)
 
 
 async def _respond(_: Request, error: Exception) -> JSONResponse:

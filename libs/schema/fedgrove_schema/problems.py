@@ -17,6 +17,8 @@ class Problem(Exception):
 
     status: ClassVar[int]
     code: str
+    #: For a problem that passes by itself: when to try again.
+    retry_after_s: int | None = None
 
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
@@ -67,11 +69,15 @@ class BadArchive(Invalid):
 class Throttled(Problem):
     status, code = 429, "throttled"
 
+    def __init__(self, message: str, retry_after_s: int) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
 
 class OverLimit(Problem):
     """Too much at once. Unlike a throttled sign-in, it can be tried again in a moment."""
 
-    status, code = 429, "over_limit"
+    status, code, retry_after_s = 429, "over_limit", 1
 
 
 class HeadersTooLarge(Problem):
@@ -79,7 +85,7 @@ class HeadersTooLarge(Problem):
 
 
 class Unavailable(Problem):
-    status, code = 503, "unavailable"
+    status, code, retry_after_s = 503, "unavailable", 2
 
 
 class NoRoom(Problem):

@@ -67,7 +67,8 @@ async def _count(backend: Backend, source: bytes, limit: int) -> None:
     if count > limit:
         raise Throttled(
             f"There have been too many wrong passwords; try again in {math.ceil(left_s / 60)} min, "
-            "or ask an admin for a sign-in link."
+            "or ask an admin for a sign-in link.",
+            retry_after_s=max(math.ceil(left_s), 1),
         )
 
 
