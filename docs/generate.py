@@ -80,8 +80,8 @@ def operations():
     ]
     yield table(["operation", "result", "takes", "from int32, float32", "note"], rows)
     yield (
-        "`weighted_mean` leaves out a site whose weighting is 0 or missing. Float sums lose the "
-        "variance of values that are close together for their size; `describe` does not."
+        "In an analytics archive a weighting of 0 means none. In a learning archive, such as "
+        "`exchange` sends, it leaves that site out of a `weighted_mean`."
     )
 
 
@@ -99,7 +99,7 @@ def refusals():
         "shape_mismatch": "Leaves differ in a field's shape.",
         "dtype_mismatch": "Leaves differ in a field's type.",
         "must_match": "The values differ. Only this reason's audit entry quotes them.",
-        "zero_weighting": "A weighted result has weightings that total 0.",
+        "zero_weighting": "A weighted result lacks a leaf's weighting, or they total 0.",
         "unsupported_operation": "The operation does not fit the type or shape.",
         "overflow": "An integer sum needs more than 64 bits.",
         "non_finite": "The result would be infinite or undefined.",

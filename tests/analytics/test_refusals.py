@@ -56,6 +56,20 @@ def test_a_refusal_pauses_the_run_and_names_fields_leaves_and_remedy(
     assert str(SECRET) not in str(branch.get("/aggregations"))
 
 
+@pytest.mark.parametrize(
+    "none", [{"weighting": None}, {"weighting": 0.0, "__bk_payload_kind__": "federated_analytics"}]
+)
+def test_a_site_is_left_out_of_a_weighted_mean_only_if_it_asks(per_field, none):
+    branch = per_field(3, x="weighted_mean", n="sum")
+    others = npz(x=1.0, n=1, weighting=1), npz(x=5.0, n=1, weighting=3)
+    entry = branch.refusal(*others, npz(x=100.0, n=1, **none))
+    assert (entry["reason"], entry["fields"]) == ("zero_weighting", ["x"])
+    assert entry["leaves"] == [branch.leaves[2].id]
+    assert f"{named(branch.leaves[2])} sent none" in entry["message"]
+    branch.set_run("start")
+    assert branch.round(*others, npz(x=100.0, n=1, weighting=0)) == {"n": 3, "x": 4}
+
+
 def test_one_message_has_every_fault_of_the_layout_with_the_fields_grouped(per_field):
     ratio = {f"ratio_{suffix}": 1 for suffix in ("max", "min", "n")}
     branch = per_field(3, **dict.fromkeys([*ratio, "gone", "size", "kind"], "sum"), name="max")

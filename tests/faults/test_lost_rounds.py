@@ -127,13 +127,23 @@ def test_a_harmed_result_is_never_served(stack, federation, gates, size, how):
         file_id = leaf.upload(model(1, size))
         gate.await_arrival()
         (name,) = objects(stack) - before - {file_id}
+        sound = s3(stack).get_object(BUCKET, name).data
         harm(stack, name, how)
         gate.open()
         lane = leaf.outcome(file_id)["aggregation_id"]
         with pytest.raises(ResultExpired, match="missing or damaged"):
             client.latest(timeout=60)
     assert failure(leaf.http.get(f"/file/download/{lane}"), 410)["code"] == "result_lost"
+    assert [(row["status"], row["lost"]) for row in branch.get("/aggregations")] == [
+        ("expired", True)
+    ]
+    assert leaf.status(file_id) == "expired"
+    assert data(leaf.http.get("/progress"))["latest"]["expired"]
     assert [entry["aggregation_id"] for entry in branch.get("/audit", type="result.lost")] == [lane]
+    if how == "missing":
+        s3(stack).put_object(BUCKET, name, io.BytesIO(sound), len(sound))
+        eventually(lambda: leaf.http.get(f"/result/{lane}").content == sound)
+        assert branch.get("/aggregations")[0]["status"] == "complete"
 
 
 def test_a_lane_that_kills_every_worker_fails_and_takes_no_other_with_it(

@@ -43,17 +43,20 @@ class Lane:
     def misfits(self, method: Method) -> list[Finding]:
         """Return the fields that their operation cannot be applied to."""
         weightless = not any(sender.weighting for sender in self.senders)
+        unweighted = [] if weightless else [each for each in self.senders if each.unweighted]
+        lack = f"{name_leaves(unweighted)} sent none" if unweighted else "they total 0"
         faults: dict[tuple[Reason, str], list[str]] = defaultdict(list)
         for name in self._names:
             if (operation := method.operation_for(name)) is None:
                 continue
-            if operation.weighted and weightless:
-                why = f"{operation.name} needs weightings, and those of the uploads total 0"
+            if operation.weighted and (weightless or unweighted):
+                why = f"{operation.name} needs weightings, and {lack}"
                 faults["zero_weighting", why].append(name)
             if unfit := _unfit(operation, self.fields[name]):
                 faults["unsupported_operation", unfit].append(name)
+        blamed = {"zero_weighting": unweighted or self.senders}
         return [
-            Finding(reason, f"{name_fields(names)}: {why}", names, self.senders)
+            Finding(reason, f"{name_fields(names)}: {why}", names, blamed.get(reason, self.senders))
             for (reason, why), names in faults.items()
         ]
 

@@ -25,7 +25,7 @@ REMEDIES: dict[Reason, str] = {
     "dtype_mismatch": "Make every site send each field in the same type; 4 and 4.0 differ.",
     "must_match": "Correct the site whose value differs.",
     "zero_weighting": (
-        "Send a positive weighting with the uploads or, on a per-field branch, assign an "
+        "Send a positive weighting with every upload or, on a per-field branch, assign an "
         "operation that needs none."
     ),
     "unsupported_operation": "Choose an operation that fits the field, or change the field.",
@@ -47,6 +47,8 @@ class Sender(NamedTuple):
     leaf_name: str
     layout: Layout
     weighting: float
+    #: It declared no weighting, so its 0 is not a wish to be left out.
+    unweighted: bool = False
 
 
 class Finding(NamedTuple):

@@ -102,7 +102,7 @@ WEIGHTED_MEAN = Operation(
     weighted_mean,
     _inexact,
     weighted=True,
-    caveat="A site that sends no weighting is left out, and save_analytics sends none.",
+    caveat="Refused unless every site sends a weighting, and save_analytics sends none.",
 )
 MUST_MATCH = Operation(
     "must_match",

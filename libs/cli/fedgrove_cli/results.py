@@ -35,7 +35,9 @@ def list_rounds(
         {
             "run": each.run_number,
             "round": each.round,
-            "status": f"refused: {each.refusal.reason}" if each.refusal else each.status,
+            "status": f"refused: {each.refusal.reason}"
+            if each.refusal
+            else ("result lost" if each.lost else each.status),
             "leaves": len(each.leaves),
             "finished_at": each.finished_at,
             "id": each.id,

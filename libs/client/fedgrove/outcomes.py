@@ -11,7 +11,8 @@ _WHY_NONE = {
     "voided": "The run was stopped before this round was combined; send again once it is started.",
     "failed": "The server could not combine this round, and paused the run; the branch's audit "
     "log has the cause.",
-    "expired": "The round's result expired before it was fetched; raise results_expiry_time_s.",
+    "expired": "The round's result expired before it was fetched; raise results_expiry_time_s, "
+    "unless the branch's audit log says that it was lost.",
 }
 
 

@@ -96,6 +96,7 @@ class Aggregation(Model):
     run_number: int
     round: int | None = Field(description="Counts the run's results from 1.")
     skipped: bool
+    lost: bool = Field(description="Its result counts as expired, because the store lost it.")
     leaves: list[UUID]
     refusal: RefusalNotice | None
     opened_at: datetime

@@ -98,7 +98,8 @@ async def load(pool: Pool, lease: Lease) -> Job | None:
             return None
         rows = await sql.fetch(
             """
-            SELECT u.id, size, crc, leaf_id, name, layout_digest, weighting, traceparent
+            SELECT u.id, size, crc, leaf_id, name, layout_digest, traceparent,
+                coalesce(weighting, 0) AS weighting, weighting IS NULL AS unweighted
             FROM uploads u JOIN leaves ON leaves.id = leaf_id
             WHERE lane_id = $1 AND status = 'held' ORDER BY arrival
             """,
@@ -108,7 +109,10 @@ async def load(pool: Pool, lease: Lease) -> Job | None:
         known = await layouts.load(sql, branch.id, [model, *(r["layout_digest"] for r in rows)])
     uploads = [
         Upload(
-            Sender(row["leaf_id"], row["name"], known[row["layout_digest"]], row["weighting"]),
+            Sender(
+                *(row["leaf_id"], row["name"], known[row["layout_digest"]]),
+                *(row["weighting"], row["unweighted"]),
+            ),
             StoredObject(id=row["id"], size=row["size"], crc=row["crc"]),
             row["traceparent"],
         )

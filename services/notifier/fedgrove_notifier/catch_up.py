@@ -25,7 +25,7 @@ async def catch_up(pool: Pool, branch_id: UUID, leaf_id: UUID) -> CatchUp:
                 SELECT lane_id, status FROM uploads WHERE leaf_id = $2 ORDER BY arrival DESC LIMIT 1
             ) AS latest ON latest.lane_id = lanes.id AND latest.status = 'held'
             WHERE lanes.status = 'complete' AND lanes.run_number = branches.run_number
-            AND expires_at > now() AND finished_at > now() - $3 * interval '1 s'
+            AND NOT lost AND expires_at > now() AND finished_at > now() - $3 * interval '1 s'
             AND NOT EXISTS (SELECT FROM receipts WHERE lane_id = lanes.id AND leaf_id = $2)
         ) AS missed
         FROM branches WHERE id = $1

@@ -85,6 +85,8 @@ CREATE TABLE lanes (
     skipped boolean NOT NULL DEFAULT false,
     -- The stored result. It is null again once the sweeper has deleted it.
     result jsonb,
+    -- The last attempt to read the result found it missing or damaged.
+    lost boolean NOT NULL DEFAULT false,
     expires_at timestamptz,
     UNIQUE (branch_id, id),
     UNIQUE (branch_id, number),
@@ -113,7 +115,8 @@ CREATE TABLE uploads (
     status text NOT NULL CHECK (status IN ('held', 'replaced', 'dropped', 'stale')),
     resend_key bytea,
     layout_digest text NOT NULL,
-    weighting double precision NOT NULL CHECK (weighting >= 0 AND weighting < 'Infinity'),
+    -- Null if the leaf declared none.
+    weighting double precision CHECK (weighting >= 0 AND weighting < 'Infinity'),
     size bigint NOT NULL,
     crc bigint NOT NULL,
     stored boolean NOT NULL DEFAULT true,

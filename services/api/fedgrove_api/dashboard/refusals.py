@@ -17,7 +17,7 @@ HEADLINES: dict[Reason, str] = {
     "shape_mismatch": "the leaves disagree about a shape",
     "dtype_mismatch": "the leaves disagree about a type",
     "must_match": "the leaves disagree about a value",
-    "zero_weighting": "the weightings add up to zero",
+    "zero_weighting": "weightings are missing or add up to zero",
     "unsupported_operation": "an operation does not fit its field",
     "overflow": "a sum is too large",
     "non_finite": "the result would not be finite",

@@ -11,7 +11,6 @@ from fedgrove_api.dashboard.places import AtBranch, BranchVisit
 from fedgrove_api.dashboard.slices import PageNumber, Slice
 from fedgrove_api.dashboard.trends import by_metric
 from fedgrove_api.operators import aggregations
-from fedgrove_api.results import records
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_schema.operator_api import Aggregation
 
@@ -86,7 +85,7 @@ def downloads(cache: ResultCache) -> APIRouter:
 
     @routes.get("/{aggregation_id}/result.npz")
     async def download(aggregation_id: UUID, visit: AtBranch) -> Response:
-        result = await records.find(visit.backend.pool, visit.grant.id, aggregation_id)
+        result = await cache.find(visit.grant.id, aggregation_id)
         response = await cache.respond(visit.grant.id, result)
         name = f"run-{result.info.run_number}-round-{result.info.round}.npz"
         response.headers["content-disposition"] = f'attachment; filename="{name}"'

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Response
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.access import OwnBranch
 from fedgrove_api.operators.paging import newest_first
-from fedgrove_api.results import records
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Aggregation
@@ -15,7 +14,7 @@ from fedgrove_schema.problems import NotFound
 
 _SELECT = """
     SELECT id, run_number, round, skipped, refusal, opened_at, closed_at, finished_at, expires_at,
-        CASE WHEN expires_at <= now() THEN 'expired' ELSE status END AS status,
+        lost, CASE WHEN lost OR expires_at <= now() THEN 'expired' ELSE status END AS status,
         ARRAY(
             SELECT leaf_id FROM uploads WHERE lane_id = lanes.id AND status = 'held'
             ORDER BY arrival
@@ -48,11 +47,9 @@ def router(cache: ResultCache) -> APIRouter:
     routes.get("/{aggregation_id}")(get_aggregation)
 
     @routes.get("/{aggregation_id}/result", response_class=Response, responses={200: NPZ_RESPONSE})
-    async def download_result(
-        aggregation_id: UUID, branch: OwnBranch, backend: Servers
-    ) -> Response:
+    async def download_result(aggregation_id: UUID, branch: OwnBranch) -> Response:
         """An unexpired result."""
-        result = await records.find(backend.pool, branch.id, aggregation_id)
+        result = await cache.find(branch.id, aggregation_id)
         return await cache.respond(branch.id, result)
 
     return routes

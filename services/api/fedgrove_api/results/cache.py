@@ -12,6 +12,7 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from isal.isal_zlib import crc32
 
+from fedgrove_api.results import records
 from fedgrove_api.results.records import Result
 from fedgrove_backend import audit, branches
 from fedgrove_backend.backend import OUTAGES, Backend
@@ -97,6 +98,16 @@ class ResultCache:
         self._copies: dict[UUID, _Copy] = {}
         self._readers: weakref.WeakSet[AsyncIterator[bytes]] = weakref.WeakSet()
 
+    async def find(self, branch_id: UUID, aggregation_id: UUID) -> Result:
+        """A result that was lost is looked for again, as the store may have been mended."""
+        pool = self._backend.pool
+        result = await records.find(pool, branch_id, aggregation_id)
+        if not result.info.expired:
+            return result
+        await self.verify(branch_id, result)
+        await pool.execute("UPDATE lanes SET lost = false WHERE id = $1", aggregation_id)
+        return await records.find(pool, branch_id, aggregation_id)
+
     async def verify(self, branch_id: UUID, result: Result) -> None:
         """Raise unless the whole result is there and sound."""
         copy = self._copy(branch_id, result.stored)
@@ -150,19 +161,14 @@ class ResultCache:
         except LostObject as loss:
             copy.lost = True
             with contextlib.suppress(*OUTAGES):
-                await self._audit(branch_id, result.info.aggregation_id, loss)
+                await self._mark_lost(branch_id, result.info.aggregation_id, loss)
             raise Expired(_LOST, "result_lost") from None
 
-    async def _audit(self, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
+    async def _mark_lost(self, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
         async with self._backend.outbox.transaction() as transaction:
             await branches.lock(transaction, branch_id)
-            if not await transaction.sql.fetchval(
-                """
-                SELECT true FROM audit WHERE branch_id = $1 AND type = 'result.lost'
-                AND detail ->> 'aggregation_id' = $2
-                """,
-                *(branch_id, str(lane_id)),
-            ):
+            query = "UPDATE lanes SET lost = true WHERE id = $1 AND NOT lost RETURNING true"
+            if await transaction.sql.fetchval(query, lane_id):
                 message = f"The object store lost data: {loss}. Check the store."
                 await audit.record(
                     transaction, branch_id, "result.lost", aggregation_id=lane_id, message=message

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Response
 from itsdangerous import BadData, SignatureExpired, URLSafeTimedSerializer
 
 from fedgrove_api.context import PREFIX, Origin, Wait
-from fedgrove_api.results import records
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.results.records import Result
@@ -23,7 +22,7 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
     links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
 
     async def collect(leaf: Leaf, aggregation_id: UUID, verify: bool = False) -> Result:
-        result = await records.find(backend.pool, leaf.branch_id, aggregation_id)
+        result = await cache.find(leaf.branch_id, aggregation_id)
         if verify:
             await cache.verify(leaf.branch_id, result)
         # The receipt keeps the object, so a link works even if the result expires a moment later.

@@ -12,7 +12,7 @@ from fedgrove_schema.problems import Expired, NotFound
 #: What `ResultInfo` needs from `lanes`. Expiry goes by the clock, not by the sweeper.
 RESULT_COLUMNS = """
     lanes.id AS aggregation_id, lanes.number AS lane_number, lanes.run_number, lanes.round,
-    lanes.skipped, lanes.result, lanes.expires_at <= now() AS expired
+    lanes.skipped, lanes.result, lanes.lost OR lanes.expires_at <= now() AS expired
 """
 
 
@@ -26,14 +26,18 @@ class Result(NamedTuple):
 
 
 async def find(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> Result:
+    """Return a result whose time is not up. If it is `expired` all the same, it was found lost."""
     row = await database.fetchrow(
-        f"SELECT status, {RESULT_COLUMNS} FROM lanes WHERE branch_id = $1 AND id = $2",
+        f"""
+        SELECT status, expires_at <= now() AS too_old, {RESULT_COLUMNS} FROM lanes
+        WHERE branch_id = $1 AND id = $2
+        """,
         *(branch_id, aggregation_id),
     )
     if row is None or row["status"] == "open":
         raise NotFound("This branch has no such aggregation; check its id.")
     if row["status"] != "complete":
         raise NotFound(f"The aggregation is {row['status']}, and has no result.", "no_result")
-    if row["expired"]:
+    if row["too_old"]:
         raise Expired("The result has expired; wait for the next, or raise results_expiry_time_s.")
     return Result.from_row(row)

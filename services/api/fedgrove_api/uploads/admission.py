@@ -131,7 +131,7 @@ class _Placer:
             (
                 *(a.payload.id, a.payload.size, a.payload.crc, a.leaf.id, lane_id),
                 "stale" if stale else "held",
-                *(a.resend_key, a.contents.layout.digest, a.contents.weighting or 0, a.traceparent),
+                *(a.resend_key, a.contents.layout.digest, a.contents.weighting, a.traceparent),
             )
             for a, lane_id, stale in placed
         ]
@@ -169,11 +169,11 @@ async def _superseding_lane(lane: OpenLane, arrival: Arrival) -> UUID | None:
         basis = arrival.sdk.joined_after
     if basis is None or basis >= lane.branch.lanes_closed + lane.closed:
         return None
-    # If that lane's result has expired, a leaf that the quorum needs could never catch up. So an
+    # If that lane's result is gone, a leaf that the quorum needs could never catch up. So an
     # upload of no weight, which cannot affect a result, may join the next round to get its model.
     newest: UUID | None = await lane.transaction.sql.fetchval(
         """
-        SELECT CASE WHEN $4 AND expires_at <= now() THEN NULL ELSE id END FROM lanes
+        SELECT CASE WHEN $4 AND (lost OR expires_at <= now()) THEN NULL ELSE id END FROM lanes
         WHERE branch_id = $1 AND run_number = $2 AND number > $3
         AND status IN ('pending', 'complete')
         ORDER BY number DESC LIMIT 1

@@ -132,7 +132,8 @@ class Intake:
                 f"The weighting is {weighting}; it must be finite and not negative.",
                 "bad_weighting",
             )
-        return float(weighting)
+        # An analytics archive says that it has no weighting with a 0.
+        return float(weighting) if weighting or self._kind() == "federated_learning" else None
 
 
 def _has_nan(values: Array) -> bool:
