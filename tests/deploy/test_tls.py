@@ -1,5 +1,7 @@
 """`fedgrove up` keeps traffic private, or does not start."""
 
+import os
+import signal
 import socket
 from pathlib import Path
 
@@ -26,12 +28,17 @@ def certificates(tmp_path):
     return Certificates(tmp_path / "tls")
 
 
-def test_a_round_over_tls(certificates, tmp_path):
+def raw_socket(response):
+    return response.extensions["network_stream"].get_extra_info("socket")
+
+
+def test_a_round_over_tls_and_a_stop_that_waits_only_for_transfers(certificates, tmp_path):
     arguments = [f"--tls-cert={certificates.cert}", f"--tls-key={certificates.key}"]
-    with background_stack(arguments=arguments) as stack:
+    with background_stack(tmp_path / "data", arguments) as stack:
         url = stack.access.url
         assert url.startswith("https://127.0.0.1:")
         http = httpx.Client(base_url=f"{url}/api/v1", verify=certificates.trust(), trust_env=False)
+        http.timeout = httpx.Timeout(60)
         http.headers["Authorization"] = f"Bearer {stack.access.api_key}"
         tree = data(http.post("/trees", json={"name": "tree"}), 201)["id"]
         service = {"current": "average", "files_per_aggregation": 2}
@@ -66,6 +73,19 @@ def test_a_round_over_tls(certificates, tmp_path):
             Client(leaves[0]).exchange([weights], weighting=1)
         with pytest.raises(httpx.TransportError):
             httpx.get(f"http{url[5:]}/readyz", trust_env=False)
+
+        # It stops with one connection idle, and another that has yet to read most of its answer.
+        slow = httpx.Client(verify=certificates.trust(), trust_env=False, timeout=60)
+        link = data(http.get(f"/file/download/{aggregation}"))["download_url"]
+        with slow.stream("GET", link) as download:
+            idle = socket.socket(fileno=os.dup(raw_socket(http.get("/progress")).fileno()))
+            os.kill(stack.running.supervisor.pid, signal.SIGINT)
+            with idle:
+                idle.settimeout(60)
+                while idle.recv(4096):
+                    pass
+            np.testing.assert_array_equal(load(download.read())["layer_0"], weights + 1)
+    assert "timeout graceful shutdown" not in (tmp_path / "data/logs/api-1.log").read_text()
 
 
 def test_the_command_refuses_plain_http_off_loopback(tmp_path):

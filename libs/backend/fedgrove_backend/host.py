@@ -18,7 +18,7 @@ import uvloop
 from fastapi import APIRouter, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from fedgrove_backend import database, logs, telemetry
+from fedgrove_backend import database, logs, telemetry, tls_closing
 from fedgrove_backend.backend import Backend, connect, every, running
 from fedgrove_backend.body_limit import BodyLimit
 from fedgrove_backend.draining import DrainForProxies
@@ -159,7 +159,8 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._wakeups.close()
-        await super().shutdown(sockets)
+        async with running(every(0.1, tls_closing.hurry, self.server_state.connections)):
+            await super().shutdown(sockets)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Any:
