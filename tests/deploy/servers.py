@@ -12,11 +12,11 @@ from pathlib import Path
 
 import asyncpg
 
-from fedgrove_local import ports
 from fedgrove_local.folder import DataFolder, Secrets
 from fedgrove_local.install import POSTGRES_MAJOR, install_servers
 from fedgrove_local.minio import MinIO
 from fedgrove_local.parts import Part, accepts
+from fedgrove_local.ports import free_port
 from fedgrove_local.postgres import Postgres
 from fedgrove_local.rabbitmq import RabbitMQ
 from fedgrove_local.supervisor import Supervisor
@@ -42,7 +42,6 @@ class _RabbitMQWithTls(RabbitMQ):
 class Servers:
     def __init__(self, path, secrets: Secrets):
         self._folder, self._secrets = DataFolder(path), secrets
-        self._port = partial(next, ports.free_ports())
         self._supervisor = Supervisor(self._folder.subfolder("logs"), lambda: None)
         self.certificates = Certificates(path / "tls")
         #: Where each of the compose file's addresses is on this machine.
@@ -77,7 +76,7 @@ class Servers:
 
     async def _postgres(self, prefix):
         password = self._secrets.postgres
-        server = Postgres(prefix, self._folder, self._port(), password, 300)
+        server = Postgres(prefix, self._folder, free_port(), password, 300)
         await server.start(self._supervisor)
         data = self._folder.path / "postgres"
         files = {
@@ -106,7 +105,7 @@ class Servers:
         self.managed["FEDGROVE_DATABASE_URL"] = url
 
     async def _rabbitmq(self, prefix):
-        numbers = (self._port() for _ in range(4))
+        numbers = (free_port() for _ in range(4))
         server = _RabbitMQWithTls(prefix, self._folder, self._secrets, *numbers, self.certificates)
         await server.start(self._supervisor)
         self.addresses["rabbitmq:5672"] = f"127.0.0.1:{server.port}"
@@ -114,18 +113,18 @@ class Servers:
         self.managed["FEDGROVE_BROKER_URL"] = url
 
     async def _minio(self, prefix):
-        server = MinIO(prefix, self._folder, self._port(), self._secrets.minio)
+        server = MinIO(prefix, self._folder, free_port(), self._secrets.minio)
         await server.start(self._supervisor)
         self.addresses["minio:9000"] = f"127.0.0.1:{server.port}"
 
     async def _seaweedfs(self, weed):
-        home, port = self._folder.subfolder("seaweedfs"), self._port()
-        grpc = {part: self._port() for part in ("master", "volume", "filer", "s3")}
+        home, port = self._folder.subfolder("seaweedfs"), free_port()
+        grpc = {part: free_port() for part in ("master", "volume", "filer", "s3")}
         # It has no option for where these go.
         self._sockets = [Path(f"/tmp/seaweedfs-{part}-grpc-{n}.sock") for part, n in grpc.items()]
         options = {
             **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), "127.0.0.1"),
-            **{f"{part}.port": self._port() for part in ("master", "volume", "filer")},
+            **{f"{part}.port": free_port() for part in ("master", "volume", "filer")},
             **{f"{part}.port.grpc": number for part, number in grpc.items()},
             "dir": home,
             "master.telemetry": "false",

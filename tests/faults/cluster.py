@@ -34,7 +34,7 @@ class Replica:
     """One `fedgrove serve`, started again whenever it dies."""
 
     def __init__(self, stack, name, **settings):
-        port = next(ports.free_ports())
+        port = ports.free_port()
         self.name, self.url = name, f"http://{ports.LOOPBACK}:{port}"
         self._command = [*FEDGROVE, "serve", name, *(["notifier"] if name == "api" else [])]
         self._env = {**os.environ, **stack.running.settings, **settings}

@@ -19,7 +19,7 @@ SETTINGS = {"FEDGROVE_ORPHAN_SCAN_S": "1", "FEDGROVE_LEASE_S": "2"}
 def start_stack():
     """Start the stack, or start it again in the same folder and on the same port."""
     with TemporaryDirectory(prefix="fedgrove") as folder, ExitStack() as started:
-        port = [f"--port={next(ports.free_ports())}"]
+        port = [f"--port={ports.free_port()}"]
         yield lambda: started.enter_context(background_stack(Path(folder), port, SETTINGS))
 
 

@@ -70,8 +70,10 @@ def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(
 ):
     branch, supervisor = federation(2), stack.running.supervisor
     family = psutil.Process(supervisor.pid).children(recursive=True)
-    old = [Process.of(child.pid) for child in family if child.name() != "postgres"]
-    old += [Process.of(pid) for pid in stack.pids("postgres")]
+    old = []
+    for child in family:
+        with suppress(psutil.NoSuchProcess):  # PostgreSQL's children come and go.
+            old.append(Process.of(child.pid))
     with ThreadPoolExecutor(1) as threads, branch.leaves[0].client() as client:
         result = threads.submit(client.exchange, [np.ones(3)], 1, timeout=2 * START_S)
         eventually(lambda: any(leaf["uploaded"] for leaf in branch.get("/leaves")))
@@ -80,7 +82,7 @@ def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(
             os.kill(supervisor.pid, signal.SIGKILL)
             eventually(lambda: not supervisor.alive())
             start_stack()
-            assert not [process for process in old if process.alive()]
+            eventually(lambda: not any(process.alive() for process in old))
         Leaf(branch.leaves[1].credentials).upload(npz(np.full(3, 3.0)))
         assert result.result()[0].tolist() == [2, 2, 2]
 

@@ -4,12 +4,16 @@ import os
 import signal
 import socket
 import stat
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
 
 from fedgrove_local.background import background_stack
+from fedgrove_local.folder import DataFolder
+from fedgrove_local.ports import free_port
 from tests.support.command import Command
 from tests.support.federation import Federation, npz
 from tests.support.waiting import eventually
@@ -49,7 +53,8 @@ def test_what_stops_it_from_starting_is_said_in_one_line(cli, stack, tmp_path):
 
 
 def test_it_restarts_a_dead_part_stops_cleanly_and_keeps_its_data(tmp_path):
-    with background_stack(tmp_path) as stack:
+    port = [f"--port={free_port()}"]
+    with background_stack(tmp_path, port) as stack:
         branch = Federation(stack.access, 2)
         waiting = branch.leaves[0].upload(npz(np.ones(2)))
         (victim,) = stack.pids("aggregator")
@@ -58,6 +63,28 @@ def test_it_restarts_a_dead_part_stops_cleanly_and_keeps_its_data(tmp_path):
         processes = family(stack)
     assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
-    with background_stack(tmp_path, [f"--port={urlsplit(branch.url).port}"]):
+    with background_stack(tmp_path, port):
         branch.leaves[1].upload(npz(np.full(2, 3.0)))
         assert branch.leaves[0].result(waiting)["layer_0"].tolist() == [2, 2]
+
+
+STARTED_ON_A_THREAD = """
+import concurrent.futures, contextlib, pathlib, sys
+from fedgrove_local.background import background_stack
+
+resources = contextlib.ExitStack()
+with concurrent.futures.ThreadPoolExecutor() as threads:
+    threads.submit(resources.enter_context, background_stack(pathlib.Path(sys.argv[1]))).result()
+print("started", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_background_stack_outlives_its_thread_but_not_its_program(tmp_path):
+    command, folder = [sys.executable, "-c", STARTED_ON_A_THREAD, tmp_path], DataFolder(tmp_path)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        assert program.stdout.readline() == b"started\n"
+        assert Federation(folder.operator_access(), 1).round(npz(np.ones(1)))["layer_0"] == 1
+        running = folder.running()
+        program.kill()
+    eventually(lambda: not any(each.alive() for each in (running.supervisor, *running.parts)))

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 from opentelemetry.exporter.prometheus._mapping import map_unit, sanitize_full_name
 
-from fedgrove_local.ports import free_ports
+from fedgrove_local.ports import free_port
 from tests.deploy.manifests import CHART
 from tests.deploy.tools import ROOT, tool
 from tests.support.waiting import eventually
@@ -83,7 +83,7 @@ def prometheus(folder, history):
         config = config.replace("collector:8889", f"127.0.0.1:{target.server_port}")
         (folder / "prometheus.yml").write_text(config.replace("15s", "1s"))
         (folder / "alerts.yaml").symlink_to(CHART / "files/alerts.yaml")
-        address = f"127.0.0.1:{next(free_ports())}"
+        address = f"127.0.0.1:{free_port()}"
         process = subprocess.Popen([program, f"--web.listen-address={address}"], cwd=folder)
         stack.callback(process.wait)
         stack.callback(process.kill)

@@ -1,7 +1,6 @@
 """Runs `fedgrove up` behind another program, such as the demo, a test or a benchmark."""
 
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -12,7 +11,6 @@ from pathlib import Path
 
 from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder, Running
-from fedgrove_local.parts import signal_when_orphaned
 from fedgrove_local.stack import FEDGROVE
 from fedgrove_schema.operator_api import OperatorAccess
 
@@ -46,12 +44,12 @@ def background_stack(
         if data_dir is None:
             data_dir = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="fedgrove")))
         folder = DataFolder(data_dir)
+        usual = [f"--data-dir={folder.path}", "--port=0", "--unlisted", f"--parent={os.getpid()}"]
         supervisor = subprocess.Popen(
-            [*FEDGROVE, "up", f"--data-dir={folder.path}", "--port=0", "--unlisted", *arguments],
+            [*FEDGROVE, "up", *usual, *arguments],
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            preexec_fn=signal_when_orphaned(signal.SIGTERM),
         )
         resources.callback(supervisor.wait)
         resources.callback(supervisor.terminate)

@@ -7,7 +7,7 @@ import pwd
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +32,7 @@ class Part:
     names: tuple[str, ...] = ()
     user: pwd.struct_passwd | None = None
     stop_signal: signal.Signals = signal.SIGTERM
-    inherits: Sequence[int] = field(default=())
+    inherits: Sequence[int] = ()
 
     async def spawn(self, logs: Path) -> asyncio.subprocess.Process:
         log = logs / f"{self.label}.log"
@@ -78,11 +78,12 @@ async def accepts(port: int) -> bool:
 
 
 async def answers(url: str) -> bool:
+    """Allow for a busy machine: a service gives its own checks 5 s."""
     # The socket is the stack's own and nothing secret is sent, so any certificate will do.
     urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     with urllib3.PoolManager(cert_reqs="CERT_NONE") as http:
         try:
-            reply = await asyncio.to_thread(http.request, "GET", url, timeout=1, retries=False)
+            reply = await asyncio.to_thread(http.request, "GET", url, timeout=6, retries=False)
         except urllib3.exceptions.HTTPError:
             return False
     return reply.status == 200

@@ -3,7 +3,6 @@
 import os
 import random
 import socket
-from collections.abc import Iterator
 
 from fedgrove_local.errors import StackError
 
@@ -24,10 +23,20 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def free_ports() -> Iterator[int]:
+def free_port() -> int:
+    """Return a port that no other stack will choose while this process lives.
+
+    A server binds it only later, and lets go of it to restart. So the UDP port of the same number
+    is held as a token.
+    """
     for port in random.SystemRandom().sample(_INNER_PORTS, 2000):
+        token = socket.socket(type=socket.SOCK_DGRAM)
         try:
+            token.bind((LOOPBACK, port))
             socket.create_server((LOOPBACK, port)).close()
         except OSError:
-            continue
-        yield port
+            token.close()
+        else:
+            token.detach()
+            return port
+    raise StackError(f"No port of {LOOPBACK} can be opened; check that loopback is up.")

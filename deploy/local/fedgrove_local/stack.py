@@ -33,6 +33,8 @@ class Options:
     replicas: int
     #: Whether commands that name no data folder find this stack.
     listed: bool = True
+    #: The id of the parent process, if the stack is to stop when that is gone.
+    parent: int | None = None
 
 
 def up(options: Options, on_ready: Announce) -> None:
@@ -56,17 +58,26 @@ async def _up(options: Options, on_ready: Announce) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
+        if options.parent:
+            _cancel_when_orphaned(serving, options.parent)
         try:
             await serving
         finally:
             await stack.stop()
 
 
+def _cancel_when_orphaned(serving: asyncio.Task[None], parent: int) -> None:
+    # The kernel's own signal for this would come as soon as the thread that started us had ended.
+    if os.getppid() == parent:
+        serving.get_loop().call_later(0.25, _cancel_when_orphaned, serving, parent)
+    else:
+        serving.cancel()
+
+
 class _Stack:
     def __init__(self, options: Options, listener: socket.socket) -> None:
         self._options, self._folder, self._listener = options, options.folder, listener
         self._entrance, self._port = options.entrance, listener.getsockname()[1]
-        self._ports = ports.free_ports()
         self._supervisor = Supervisor(self._folder.subfolder("logs"), self._record)
         self._settings: dict[str, str] = {}
         self._ready = False
@@ -74,7 +85,7 @@ class _Stack:
     async def serve(self, on_ready: Announce) -> None:
         folder, supervisor, secrets = self._folder, self._supervisor, self._folder.secrets()
         prefix = await install_servers(postgres.major_version(folder))
-        port = partial(next, self._ports)
+        port = ports.free_port
         connections = 50 + 30 * self._options.replicas
         database = postgres.Postgres(prefix, folder, port(), secrets.postgres, connections)
         broker = RabbitMQ(prefix, folder, secrets, port(), port(), port())
@@ -122,7 +133,7 @@ class _Stack:
         url = self._entrance.local_url(self._port)
         starts = [self._supervisor.keep(front, partial(answers, f"{url}/readyz"))]
         for name in ("aggregator", "expiry-sweeper"):
-            port = str(next(self._ports))
+            port = str(ports.free_port())
             part = self._command("serve", name, replica=number, HOST=ports.LOOPBACK, PORT=port)
             ready = partial(answers, f"http://{ports.LOOPBACK}:{port}/readyz")
             starts.append(self._supervisor.keep(part, ready))

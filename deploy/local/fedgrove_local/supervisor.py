@@ -119,10 +119,16 @@ async def end_leftovers(processes: Iterable[Process]) -> None:
             for child in psutil.Process(process.pid).children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     left.append(Process.of(child.pid))
-    for sent in (signal.SIGINT, signal.SIGKILL):
-        deadline = time.monotonic() + 3
+    # A killed process keeps its ports until it has had its turn on a processor, and on the disk.
+    for sent, patience_s in ((signal.SIGINT, 3), (signal.SIGKILL, _START_S)):
+        deadline = time.monotonic() + patience_s
         for process in filter(Process.alive, left):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, sent)
         while (left := list(filter(Process.alive, left))) and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
+    if left:
+        raise StackError(
+            f"Process {left[0].pid} of the last stack in this folder does not end even when "
+            "killed; check the disk, or restart the machine."
+        )

@@ -30,6 +30,7 @@ def up(
         bool, typer.Option("--behind-proxy", help="A proxy in front ends TLS.")
     ] = False,
     listed: Annotated[bool, typer.Option("--listed/--unlisted", hidden=True)] = True,
+    parent: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the whole platform on this machine, until Ctrl-C."""
     import logging
@@ -52,7 +53,7 @@ def up(
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     typer.echo("Starting PostgreSQL, RabbitMQ, MinIO and the services...")
-    stack.up(stack.Options(folder, entrance, replicas, listed), announce)
+    stack.up(stack.Options(folder, entrance, replicas, listed, parent), announce)
 
 
 @app.command()

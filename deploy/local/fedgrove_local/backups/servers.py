@@ -73,9 +73,9 @@ async def started(folder: DataFolder) -> AsyncIterator[Servers]:
     if last := folder.last_run():
         await end_leftovers(last.parts)
     prefix = await install_servers(postgres.major_version(folder))
-    secrets, free = folder.secrets(), ports.free_ports()
-    records = postgres.Postgres(prefix, folder, next(free), secrets.postgres, connections=20)
-    objects = minio.MinIO(prefix, folder, next(free), secrets.minio)
+    secrets = folder.secrets()
+    records = postgres.Postgres(prefix, folder, ports.free_port(), secrets.postgres, connections=20)
+    objects = minio.MinIO(prefix, folder, ports.free_port(), secrets.minio)
     supervisor = Supervisor(folder.subfolder("logs"), lambda: None)
     try:
         await records.start(supervisor)
