@@ -17,10 +17,10 @@ ENDED = ("complete", "refused", "failed", "voided", "expired", "dropped", "repla
 _TLS = httpx.create_ssl_context()  # Slow to make, and never used.
 
 
-def api(url, credential=None):
+def api(url, credential=None, trust=None):
     headers = {"Authorization": f"Bearer {credential}"} if credential else {}
     return httpx.Client(
-        base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False, verify=_TLS
+        base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False, verify=trust or _TLS
     )
 
 

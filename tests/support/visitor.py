@@ -9,8 +9,8 @@ from tests.support.federation import api, data
 
 
 class Visitor:
-    def __init__(self, url, **headers):
-        self.http = api(url)
+    def __init__(self, url, trust=None, **headers):
+        self.http = api(url, trust=trust)
         self.http.base_url = httpx.URL(url)
         self.http.headers.update(headers)
 
