@@ -15,7 +15,8 @@ async def scan(backend: Backend) -> None:
         await backend.pool.execute(
             """
             INSERT INTO garbage SELECT unnest($1::uuid[]), now() + $2 * interval '1 s'
-            ON CONFLICT DO NOTHING
+            ON CONFLICT (object_id) DO UPDATE SET delete_at = excluded.delete_at
+            WHERE excluded.delete_at < garbage.delete_at
             """,
             await _unreferenced(backend.pool, page),
             backend.settings.orphan_grace_s,
