@@ -15,7 +15,7 @@ from itsdangerous import URLSafeTimedSerializer
 from fedgrove_schema.operator_api import OperatorAccess
 from tests.support.accounts import PASSWORD, Person
 from tests.support.federation import Federation, api, failure, npz
-from tests.support.replica import extra_replica
+from tests.support.replica import Replica
 from tests.support.servers import sql
 from tests.support.sockets import opened, refusal_status, ticket_of
 from tests.support.waiting import eventually
@@ -41,15 +41,26 @@ def trace_collector():
         server.shutdown()
 
 
-@pytest.fixture(scope="module")
-def replica(stack, tmp_path_factory):
-    """A further API process, whose passes last two seconds and whose traces are collected."""
-    log = tmp_path_factory.mktemp("replica") / "log"
+@contextmanager
+def access_through_replica(stack, **settings):
+    with Replica(stack, **settings) as replica:
+        yield OperatorAccess(url=replica.url, api_key=stack.access.api_key)
+
+
+@pytest.fixture
+def hasty(stack):
+    with access_through_replica(
+        stack, FEDGROVE_LINK_TTL_S="1", FEDGROVE_TICKET_TTL_S="1"
+    ) as access:
+        yield access
+
+
+@pytest.fixture
+def traced(stack):
     with trace_collector() as (endpoint, traces):
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "100"}
-        env |= {"FEDGROVE_LINK_TTL_S": "2", "FEDGROVE_TICKET_TTL_S": "2"}
-        with extra_replica(stack, log, env) as url:
-            yield OperatorAccess(url=url, api_key=stack.access.api_key), traces, log
+        with access_through_replica(stack, **env) as access:
+            yield access, traces
 
 
 def with_result(access):
@@ -61,8 +72,8 @@ def signature_of(link):
     return parse_qsl(urlsplit(link).query)[0][1]
 
 
-def test_links_and_tickets_expire(replica, stack):
-    branch, leaf, result_id = with_result(replica[0])
+def test_links_and_tickets_expire(hasty, stack):
+    branch, leaf, result_id = with_result(hasty)
     ticket, link = ticket_of(leaf), leaf.link(result_id)
     with api(branch.url) as nobody:
         eventually(lambda: nobody.get(link).status_code == 410)
@@ -96,8 +107,8 @@ def test_each_pass_opens_only_its_own_door(stack, person):
         assert refusal_status(branch.url, ticket) == 401
 
 
-def test_no_secret_reaches_a_log_a_trace_an_error_a_command_line_or_a_table(replica, stack):
-    access, traces, log = replica
+def test_no_secret_reaches_a_log_a_trace_an_error_a_command_line_or_a_table(traced, stack):
+    access, traces = traced
     branch, leaf, result_id = with_result(access)
     someone = Person(access).set_password()
     ticket, link, token = ticket_of(leaf), leaf.link(result_id), leaf.credentials["session_token"]
@@ -119,7 +130,7 @@ def test_no_secret_reaches_a_log_a_trace_an_error_a_command_line_or_a_table(repl
         *(psutil.Process(part.pid) for part in stack.running.parts if part.alive()),
     ]
     tables = ("operators", "api_keys", "leaves", "tickets", "sign_in_links", "audit", "events")
-    logs = [log, *(stack.folder.path / "logs").iterdir()]
+    logs = (stack.folder.path / "logs").iterdir()
     places = {
         "logs": "".join(file.read_text(errors="replace") for file in logs),
         "traces": b"".join(traces).decode(errors="replace"),

@@ -6,7 +6,7 @@ from uuid import uuid4
 import numpy as np
 
 from tests.support.federation import api, failure, load, npz
-from tests.support.replica import extra_replica
+from tests.support.replica import Replica
 from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
 
@@ -77,15 +77,14 @@ def test_a_link_that_was_handed_out_outlives_its_result(federation, stack):
         assert load(nobody.get(link).content)["layer_0"].tolist() == [1, 1, 1]
 
 
-def test_an_object_that_a_crash_orphaned_is_deleted_and_no_other(federation, stack, tmp_path):
+def test_an_object_that_a_crash_orphaned_is_deleted_and_no_other(federation, stack):
     branch = federation(2, current="maml", meta_learning_rate=0.5)
     done = branch.send(ONE, ONE)["aggregation_id"]
     waiting = branch.leaves[0].upload(THREE)
     orphan, foreign = str(uuid4()), "notes.txt"
     for name in (orphan, foreign):
         s3(stack).put_object(BUCKET, name, io.BytesIO(b"x"), 1)
-    hasty = {"FEDGROVE_ORPHAN_GRACE_S": "1"}
-    with extra_replica(stack, tmp_path / "log", hasty, ["expiry-sweeper"]):
+    with Replica(stack, "expiry-sweeper", FEDGROVE_ORPHAN_GRACE_S="1"):
         eventually(lambda: orphan not in objects(stack))
     assert foreign in objects(stack)
     s3(stack).remove_object(BUCKET, foreign)

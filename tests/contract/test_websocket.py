@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.federation import Leaf, npz
-from tests.support.replica import extra_replica
+from tests.support.replica import Replica
 from tests.support.servers import sql
 from tests.support.sockets import closing_code, connected, opened, refusal_status, ticket_of
 from tests.support.waiting import eventually
@@ -102,15 +102,13 @@ def test_a_ticket_works_once_and_only_with_its_request_id(federation):
         assert refusal_status(branch.url, ticket) == 401
 
 
-def test_an_outlived_frame_has_reached_its_leaf_and_a_shutdown_says_1012(
-    federation, stack, tmp_path
-):
+def test_an_outlived_frame_has_reached_its_leaf_and_a_shutdown_says_1012(federation, stack):
     branch = federation(1)
     quick = {"FEDGROVE_PING_INTERVAL_S": "0.1", "FEDGROVE_PING_TIMEOUT_S": "3"}
     with ExitStack() as sockets:
-        with extra_replica(stack, tmp_path / "log", quick) as url:
-            leaf = Leaf(branch.leaves[0].credentials | {"url": url})
-            socket = sockets.enter_context(opened(url, ticket_of(leaf)))
+        with Replica(stack, **quick) as replica:
+            leaf = Leaf(branch.leaves[0].credentials | {"url": replica.url})
+            socket = sockets.enter_context(opened(replica.url, ticket_of(leaf)))
             done = branch.send(ONE)["aggregation_id"]
             assert hear(socket) == ("aggregation_status", {"aggregation_id": done})
             eventually(lambda: sql(stack, "SELECT FROM receipts WHERE lane_id = $1", done))

@@ -2,23 +2,17 @@
 
 import asyncio
 import contextlib
-import os
 import signal
-import subprocess
-import threading
 
 import aio_pika
 import asyncpg
-import httpx
 import psutil
 
 from fedgrove_local import ports
-from fedgrove_local.parts import signal_when_orphaned
-from fedgrove_local.stack import FEDGROVE
 from tests.faults.proxy import Proxy
-from tests.support.federation import api
+from tests.support.replica import Replica, answers
 from tests.support.servers import sql
-from tests.support.waiting import eventually
+from tests.support.waiting import START_S, eventually
 
 SERVERS = {
     "postgres": "FEDGROVE_DATABASE_URL",
@@ -26,54 +20,6 @@ SERVERS = {
     "minio": "FEDGROVE_STORAGE_URL",
 }
 SERVICES = ("api", "aggregator", "expiry-sweeper")
-#: Long enough for a part to start on a busy machine.
-START_S = 150
-
-
-class Replica:
-    """One `fedgrove serve`, started again whenever it dies."""
-
-    def __init__(self, stack, name, **settings):
-        port = ports.free_port()
-        self.name, self.url = name, f"http://{ports.LOOPBACK}:{port}"
-        self._command = [*FEDGROVE, "serve", name, *(["notifier"] if name == "api" else [])]
-        self._env = {**os.environ, **stack.running.settings, **settings}
-        self._env |= {"FEDGROVE_HOST": ports.LOOPBACK, "FEDGROVE_PORT": str(port)}
-        self.log = stack.folder.path / "logs" / f"{name}-{port}.log"
-        self._child, self._closing, self._lock = None, False, threading.Lock()
-        self._keeper = threading.Thread(target=self._keep, daemon=True)
-        self._keeper.start()
-
-    @property
-    def pids(self):
-        child = self._child
-        return [child.pid] if child and child.returncode is None else []
-
-    def ready(self):
-        eventually(lambda: answers(f"{self.url}/readyz"), START_S)
-        return self
-
-    def close(self):
-        with self._lock:
-            self._closing = True
-            if self._child:
-                self._child.kill()
-        self._keeper.join()
-
-    def _keep(self):
-        while True:
-            with self._lock, self.log.open("ab") as log:
-                if self._closing:
-                    return
-                self._child = subprocess.Popen(
-                    self._command,
-                    env=self._env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    preexec_fn=signal_when_orphaned(signal.SIGKILL),
-                )
-            self._child.wait()
 
 
 class Cluster:
@@ -143,14 +89,6 @@ class Cluster:
             return own and all(answers(f"{url}/healthz") for url in (*own, *joined))
         except (OSError, psutil.Error, asyncpg.PostgresError, aio_pika.AMQPException):
             return False
-
-
-def answers(url):
-    try:
-        with api(url) as http:
-            return http.get(url, timeout=2).status_code == 200
-    except httpx.HTTPError:
-        return False
 
 
 async def _greets(url):

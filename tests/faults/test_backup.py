@@ -12,8 +12,8 @@ from fedgrove import Client
 from fedgrove_backend.database import BACKUP_LOCK
 from fedgrove_local.background import background_stack
 from tests.faults.chaos.workloads import FEDOPT, fingerprint
-from tests.faults.cluster import answers
 from tests.support.federation import Leaf, api, data, load, npz
+from tests.support.replica import answers
 from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
 

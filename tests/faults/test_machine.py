@@ -13,9 +13,10 @@ import pytest
 
 from fedgrove_local.background import background_stack
 from fedgrove_local.folder import Process
-from tests.faults.cluster import START_S, Cluster, answers
+from tests.faults.cluster import Cluster
 from tests.support.federation import Federation, Leaf, failure, npz
-from tests.support.waiting import eventually
+from tests.support.replica import answers
+from tests.support.waiting import START_S, eventually
 
 pytestmark = pytest.mark.timeout(600)
 

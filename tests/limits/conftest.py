@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from tests.faults.cluster import Replica
 from tests.support.federation import Leaf
+from tests.support.replica import Replica
 
 SMALL = {
     "MAX_UPLOAD_BYTES": 2_000_000,
@@ -31,7 +31,7 @@ SMALL = {
 
 class Server(Replica):
     def __init__(self, stack, **limits):
-        super().__init__(stack, "api", **{f"FEDGROVE_{k}": str(v) for k, v in limits.items()})
+        super().__init__(stack, **{f"FEDGROVE_{k}": str(v) for k, v in limits.items()})
         self.ready()
 
     def leaf(self, branch, index=0):

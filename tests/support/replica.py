@@ -2,33 +2,73 @@
 
 import os
 import signal
-import socket
 import subprocess
-from contextlib import contextmanager
+import threading
+
+import httpx
 
 from fedgrove_local.parts import signal_when_orphaned
-from tests.support.command import FEDGROVE
-from tests.support.federation import api, data
+from fedgrove_local.ports import LOOPBACK, free_port
+from fedgrove_local.stack import FEDGROVE
+from tests.support.federation import api
+from tests.support.waiting import START_S, eventually
 
 
-@contextmanager
-def extra_replica(stack, log, env, services=("api", "notifier")):
-    """Yield its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as listener, log.open("w") as output:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        own = {"FEDGROVE_LISTEN_FD": str(listener.fileno()), **env}
-        process = subprocess.Popen(
-            [FEDGROVE, "serve", *services],
-            env={**os.environ, **stack.running.settings, **own},
-            stdout=output,
-            stderr=output,
-            pass_fds=[listener.fileno()],
-            preexec_fn=signal_when_orphaned(signal.SIGTERM),
-        )
-        try:
-            with api(url) as http:
-                data(http.get(f"{url}/healthz"))  # It waits in the listener's queue.
-            yield url
-        finally:
-            process.terminate()
-            process.wait()
+class Replica:
+    """One `fedgrove serve`, started again whenever it dies. A `with` block stops it gently."""
+
+    def __init__(self, stack, name="api", **settings):
+        port = free_port()
+        self.name, self.url = name, f"http://{LOOPBACK}:{port}"
+        self._command = [*FEDGROVE, "serve", name, *(["notifier"] if name == "api" else [])]
+        self._env = {**os.environ, **stack.running.settings, **settings}
+        self._env |= {"FEDGROVE_HOST": LOOPBACK, "FEDGROVE_PORT": str(port)}
+        self._log = stack.folder.path / "logs" / f"{name}-{port}.log"
+        self._child, self._closing, self._lock = None, False, threading.Lock()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    def __enter__(self):
+        return self.ready()
+
+    def __exit__(self, *_):
+        self.close(signal.SIGTERM)
+
+    @property
+    def pids(self):
+        child = self._child
+        return [child.pid] if child and child.returncode is None else []
+
+    def ready(self):
+        eventually(lambda: answers(f"{self.url}/readyz"), START_S)
+        return self
+
+    def close(self, sent=signal.SIGKILL):
+        with self._lock:
+            self._closing = True
+            if self._child:
+                self._child.send_signal(sent)
+        self._keeper.join()
+
+    def _keep(self):
+        while True:
+            with self._lock, self._log.open("ab") as log:
+                if self._closing:
+                    return
+                self._child = subprocess.Popen(
+                    self._command,
+                    env=self._env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    preexec_fn=signal_when_orphaned(signal.SIGKILL),
+                )
+            self._child.wait()
+
+
+def answers(url):
+    try:
+        with api(url) as http:
+            return http.get(url, timeout=10).status_code == 200
+    except httpx.HTTPError:
+        return False

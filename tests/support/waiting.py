@@ -2,6 +2,9 @@
 
 import time
 
+#: Long enough for a part to start on a busy machine.
+START_S = 150
+
 
 def eventually(condition, timeout_s=60):
     """Return the first truthy value of `condition()`."""
