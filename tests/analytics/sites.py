@@ -48,5 +48,5 @@ def _combine(uploads):
         rows = np.stack([upload[name] for upload in uploads], casting="no")
         assert not (operation.guard and operation.guard.faults(rows).any()), name
         result[name] = operation.combine(rows, np.ones(len(rows)))
-        assert rows.dtype.kind == "U" or np.isfinite(result[name]).all(), name
+        assert rows.dtype.kind in "SU" or np.isfinite(result[name]).all(), name
     return result

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from fractions import Fraction
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fedgrove.analytics.columns import label
+from fedgrove.analytics.counting import BinCounts
 from tests.analytics.sites import pooled
 
 SHAPES = {
@@ -90,6 +92,28 @@ def test_a_safe_percentile_is_within_its_bound_and_the_bound_spans_enough_record
         if rank == int(rank) and 0 < rank < len(ordered) - 1:
             low, high = float(value - error), float(value + error)
             assert sum(low <= float(record) <= high for record in ordered) >= 10
+
+
+@settings(max_examples=150)
+@given(sites(st.sampled_from([10, 25, 90, 1500])), percentiles, st.none() | st.integers(1, 40))
+def test_no_two_counts_of_any_rounds_differ_by_a_few_records(columns, wanted, bins):
+    ordered, read = np.sort(np.concatenate(columns)), BinCounts.totals
+    known = {0, len(ordered)}
+
+    def overheard(asked, result):
+        for stretch, totals in zip(asked.stretches, read(asked, result), strict=True):
+            up_to = ordered.astype(stretch.edges.dtype).searchsorted(stretch.edges, "right")
+            start, up_to = (0, up_to) if stretch.from_start else (up_to[0], up_to[1:])
+            assert (start + totals == up_to)[totals >= 0].all()
+            known.update([start, *up_to[totals >= 0]])
+        return read(asked, result)
+
+    with patch.object(BinCounts, "totals", overheard):
+        found = describe(columns, wanted, bins=bins)["x"]
+    assert np.diff(sorted(known)).min() >= 10
+    for each in wanted:
+        distance = Fraction(found.percentiles[each]) - true_percentile(ordered.tolist(), each)
+        assert abs(distance) <= found.errors[each] or not found.errors[each]
 
 
 any_column = st.sampled_from(["f8", "f4", "f2", "i8", "u8", "i4", "u1", "?", ">f8"]).flatmap(

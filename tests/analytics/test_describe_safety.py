@@ -82,13 +82,27 @@ def test_another_sites_name_for_a_category_cannot_command_the_terminal():
 
 
 @pytest.mark.parametrize("count", [300, 5000, 100_000])
-def test_narrowing_to_the_quartiles_of_a_bell_counts_no_thin_bin(count):
-    records, sent = np.random.default_rng(3).normal(size=count), []
-    found = pooled([{"x": half} for half in np.split(records, 2)], sent=sent)["x"]
-    bins = [b for r in sent for u in r for b in u.account["columns"].get("x", {}).get("bins", ())]
-    edges = sorted({each["up_to"] for each in bins})
-    assert np.diff([0, *np.sort(records).searchsorted(edges, "right"), count]).min() >= 10
+def test_the_quartiles_of_a_bell_are_placed_among_few_records(count):
+    records = np.random.default_rng(3).normal(size=count)
+    found = pooled([{"x": half} for half in np.split(records, 2)])["x"]
     assert 0 < found.errors[50] < 100 / count
+
+
+def test_a_few_outliers_neither_show_nor_blur_the_percentiles_of_the_rest():
+    found = pooled([{"x": [0] * 995 + [3, 70, 500, 9000, 10**6]}], [50, 98], bins=10)["x"]
+    assert (found.percentiles, found.errors) == ({50: 0, 98: 0}, {50: 0, 98: 0})
+    assert found.histogram.counts == [1000]
+
+
+def test_a_crowd_of_zeros_among_floats_gives_exactly_zero_in_few_rounds():
+    rng = np.random.default_rng(0)
+    found = pooled([{"x": rng.lognormal(size=900) * (rng.random(900) < 0.4)}], 25)
+    assert (found["x"].percentiles, found["x"].errors, found.rounds) == ({25: 0}, {25: 0}, 5)
+
+
+def test_a_histogram_takes_in_the_few_records_beyond_its_edges():
+    found = pooled([USUAL], bins=[3, 50, 80])["x"].histogram
+    assert (found.edges, found.counts) == ([0, 50, 80], [50, 31])
 
 
 def test_many_tied_records_give_an_exact_percentile_even_by_default():

@@ -7,6 +7,7 @@ from typing import assert_never
 from fedgrove_aggregation.operations import AVERAGE, MEDIAN, OPERATIONS, Operation, trimmed_mean
 from fedgrove_aggregation.optimizers import build_optimizer
 from fedgrove_aggregation.steps import MetaStep, OptimizerStep, ServerStep
+from fedgrove_aggregation.tallies import TALLY
 from fedgrove_schema import services
 from fedgrove_schema.layout import fixed_operation
 
@@ -22,8 +23,9 @@ class Method:
     skips_idle_rounds: bool = False
 
 
+_NAMEABLE = OPERATIONS | {TALLY.name: TALLY}
 #: For uploads whose fields name their own operations.
-FIXED = Method(lambda name: OPERATIONS.get(fixed_operation(name) or ""))
+FIXED = Method(lambda name: _NAMEABLE.get(fixed_operation(name) or ""))
 
 
 def method_for(service: services.Service) -> Method:
@@ -41,7 +43,7 @@ def method_for(service: services.Service) -> Method:
             return Method(lambda _: AVERAGE, step, skips_idle_rounds=True)
         case services.PerField(field_primitives=chosen):
             return Method(
-                lambda name: OPERATIONS.get(chosen.get(name) or fixed_operation(name) or ""),
+                lambda name: OPERATIONS.get(chosen.get(name, "")) or FIXED.operation_for(name),
                 assigned=frozenset(chosen),
             )
     assert_never(service)

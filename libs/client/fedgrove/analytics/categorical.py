@@ -11,6 +11,7 @@ from fedgrove.analytics.description import Categories
 from fedgrove.analytics.messages import Dialogue, Part, integer
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.records import HeldCategories
+from fedgrove_aggregation.tallies import HIDDEN, as_tallies, running_totals
 from fedgrove_schema.layout import Array
 
 _SLOTS_PER_NAME, _MOST_SLOTS = 4, 16384
@@ -41,11 +42,12 @@ def describe_categories(
         pooled = yield {"new_names": integer("sum", len(unknown))}
 
     own = {each: held.counts[each] for each in sorted(known)}
-    totals = []
+    counts = {}
     if own:
-        pooled = yield {"categories": Part("sum", np.array(list(own.values()), np.int64), own.copy)}
-        totals = sorted(zip(own, pooled["categories"].tolist(), strict=True), key=lambda t: -t[1])
-    counts = {each: total for each, total in totals if not 0 < total < question.min_count}
+        tallies = as_tallies(np.array([list(own.values())]).T, question.min_count)
+        pooled = yield {"categories": Part("tally", tallies, own.copy)}
+        totals = zip(own, running_totals(pooled["categories"])[:, 0].tolist(), strict=True)
+        counts = {each: n for each, n in sorted(totals, key=lambda t: -t[1]) if n != HIDDEN}
     return Categories(**present, counts=counts, other=present["count"] - sum(counts.values()))
 
 

@@ -2,38 +2,32 @@
 
 import numpy as np
 
+from fedgrove.analytics.counting import Stretch
 from fedgrove.analytics.description import Histogram
-from fedgrove.analytics.narrowing import even_edges
+from fedgrove.analytics.scales import even_edges
 from fedgrove_schema.layout import Array
 
 
-def histogram_edges(bins: int | list[float], low: float, high: float, most_bins: int) -> Array:
-    if isinstance(bins, list):
-        return np.array(bins)
-    edges = np.unique(even_edges(low, high, min(bins, most_bins)))
-    return edges if len(edges) > 1 else edges.repeat(2)
+class Binning:
+    def __init__(self, bins: int | list[float], low: float, high: float, most_bins: int) -> None:
+        self._low, self._high = float(low), float(high)
+        if isinstance(bins, list):
+            self._edges = np.array(bins)
+        else:
+            edges = np.unique(even_edges(low, high, min(bins, most_bins)))
+            self._edges = edges if len(edges) > 1 else edges.repeat(2)
+        with np.errstate(over="ignore"):  # The same bins, closed on the right.
+            self._tops = np.append(np.nextafter(self._edges[:-1], -np.inf), self._edges[-1])
+        self._inner = (self._low <= self._tops) & (self._tops < self._high)
+        #: What must be counted. All records or none lie below the other edges.
+        self.stretch = Stretch(np.append(self._tops[self._inner], self._high), from_start=True)
 
-
-def inclusive(edges: Array) -> Array:
-    """Return the same bins with edges that close them on the right."""
-    with np.errstate(over="ignore"):
-        return np.append(np.nextafter(edges[:-1], -np.inf), edges[-1])
-
-
-def merge_thin_bins(edges: Array, counts: Array, fewest: int) -> Histogram | None:
-    """Join each bin of 1 to `fewest - 1` records with its neighbours, until it has enough."""
-    kept_edges, kept, gathered = [float(edges[0])], [], 0
-    for edge, count in zip(edges[1:].tolist(), counts.tolist(), strict=True):
-        gathered += count
-        if gathered == 0 or gathered >= fewest:
-            kept_edges.append(edge)
-            kept.append(gathered)
-            gathered = 0
-    if not gathered:
-        return Histogram(kept_edges, kept)
-    while kept and gathered < fewest:
-        gathered += kept.pop()
-        kept_edges.pop()
-    if gathered < fewest:
-        return None
-    return Histogram([*kept_edges, float(edges[-1])], [*kept, gathered])
+    def histogram(self, totals: Array, count: int) -> Histogram:
+        """Leave out each edge whose total is hidden. An outer one moves to the column's end."""
+        edges, up_to = self._edges.copy(), np.where(self._tops < self._low, 0, count)
+        up_to[self._inner] = totals[:-1]
+        if up_to[0] < 0:
+            edges[0], up_to[0] = self._low, 0
+        if up_to[-1] < 0:
+            edges[-1], up_to[-1] = self._high, count
+        return Histogram(edges[up_to >= 0].tolist(), np.diff(up_to[up_to >= 0]).tolist())

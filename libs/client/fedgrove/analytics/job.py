@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedgrove.analytics.categorical import describe_categories
+from fedgrove.analytics.counting import BinCounts
 from fedgrove.analytics.description import Categories, Description, Numbers
-from fedgrove.analytics.messages import BinCounts, Dialogue, Message, Part, counted, pack, unpack
+from fedgrove.analytics.messages import Dialogue, Message, Part, counted, pack, unpack
 from fedgrove.analytics.numeric import describe_numbers
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.records import Records
 from fedgrove.errors import AnalyticsWarning, FedgroveError
+from fedgrove_aggregation.services import FIXED
 from fedgrove_schema.layout import Array, fixed_name
 
 #: Changes whenever the rounds do, so that sites with different versions are refused.
@@ -115,7 +117,12 @@ def rehearse(table: Any, question: Question) -> list[dict[str, Any]]:
 
     def alone(upload: Upload) -> Result:
         accounts.append(upload.account)
-        return Result(upload.fields, "(dry run)")
+        pooled = {}
+        for name, values in upload.fields.items():
+            operation = FIXED.operation_for(name)
+            assert operation
+            pooled[name] = operation.combine(values[np.newaxis], np.ones(1))
+        return Result(pooled, "(dry run)")
 
     run(table, question, alone)
     return accounts
@@ -153,7 +160,7 @@ def _count(
         name: {
             label: part
             if isinstance(part, Part)
-            else counted(part.edges, up_to.get((name, label), np.zeros(len(part.edges), np.int64)))
+            else counted(part, up_to.get((name, label), np.zeros(len(part.edges), np.int64)))
             for label, part in message.items()
         }
         for name, message in messages.items()

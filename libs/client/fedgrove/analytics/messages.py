@@ -6,22 +6,18 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from fedgrove.analytics.counting import BinCounts
+from fedgrove_aggregation.tallies import as_tallies
 from fedgrove_schema.layout import Array, fixed_name
 
 T = TypeVar("T")
 
 
 class Part(NamedTuple):
-    operation: Literal["sum", "min", "max"]
+    operation: Literal["sum", "min", "max", "tally"]
     values: Array
     #: Returns what the values say, for the log, if they do not speak for themselves.
     meaning: Callable[[], Any] | None = None
-
-
-class BinCounts(NamedTuple):
-    """Asks for the site's counts above each edge and up to the next. The first bin has no floor."""
-
-    edges: Array
 
 
 Message: TypeAlias = dict[str, Part | BinCounts]
@@ -39,17 +35,15 @@ def real(operation: Literal["sum", "min", "max"], value: float) -> Part:
     return Part(operation, np.array(value, np.float64))
 
 
-def counted(edges: Array, up_to: Array) -> Part:
-    counts = np.diff(up_to, prepend=0)
-
-    def filled_bins() -> list[dict[str, Any]]:
-        bounds = [None, *edges.tolist()]
-        return [
-            {"above": bounds[index], "up_to": bounds[index + 1], "count": int(counts[index])}
-            for index in np.flatnonzero(counts).tolist()
-        ]
-
-    return Part("sum", counts, filled_bins)
+def counted(asked: BinCounts, up_to: Array) -> Part:
+    """`up_to` is how many of the site's values are at or below each of the edges."""
+    counts = asked.pieces(up_to)
+    if asked.fewest == 1:
+        return Part("sum", np.concatenate(counts), lambda: asked.account(counts))
+    rows = np.zeros((len(counts), max(map(len, counts))), np.int64)
+    for row, pieces in zip(rows, counts, strict=True):
+        row[: len(pieces)] = pieces
+    return Part("tally", as_tallies(rows, asked.fewest), lambda: asked.account(counts))
 
 
 def pack(parts: Mapping[str, Mapping[str, Part]]) -> dict[str, Array]:

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove.analytics.scales import Floats, Scale
+from fedgrove.analytics.counting import Stretch
+from fedgrove.analytics.question import Question
+from fedgrove.analytics.scales import Floats, Scale, even_edges, keys_up_to
+from fedgrove_aggregation.tallies import FEW_AFTER, FEW_BEFORE
 from fedgrove_schema.layout import Array
 
 # Twelve bits of a key per round: three rounds for float32, and six for float64.
@@ -15,9 +18,8 @@ _EXACT_PIECES, _FEWEST_EXACT_PIECES = 4096, 16
 _SAFE_PIECES, _SAFE_ROUNDS = 32, 16
 #: After these, floats are cut by key, which copes with tails that span many powers of ten.
 _EVEN_ROUNDS = 4
-#: In multiples of the fewest records: the least that is cut, and what each piece is meant to get.
-#: Records are not spread evenly, and a thin piece only shows once it has been counted.
-_LEAST_TO_CUT, _AIM_PER_PIECE = 3, 4
+#: In multiples of the fewest records: enough for a bin's core, and for a margin on each side.
+_LEAST_TO_CUT = 3
 
 
 class Estimate(NamedTuple):
@@ -26,51 +28,75 @@ class Estimate(NamedTuple):
     error: float
 
 
-class Narrowing:
-    """Bin `i` holds the keys above `tops[i - 1]` up to `tops[i]`, and the ranks from `below[i]`."""
+class Bin(NamedTuple):
+    """Holds the keys from `floor` to `top`, and `size` records, whose ranks start at `below`."""
 
+    floor: int
+    top: int
+    below: int
+    size: int
+    #: On each side of these keys, it has too few records for the server to say how many.
+    core_floor: int
+    core_top: int
+
+    def part(self, rank: int, cuts: Array, totals: Array) -> "Bin":
+        """Return the part that holds a rank, given the running total or the mark at each cut."""
+        shown, place = totals >= 0, rank - self.below
+        under, over = shown & (totals <= place), shown & (totals > place)
+        floor = int(cuts[under][-1]) + 1 if under.any() else self.floor
+        top = int(cuts[over].min(initial=self.top))
+        start, stop = int(totals[under].max(initial=0)), int(totals[over].min(initial=self.size))
+        inside = (floor <= cuts) & (cuts < top)
+        core_floor = (cuts[inside & (totals == FEW_BEFORE)] + 1).max(initial=floor)
+        core_top = cuts[inside & (totals == FEW_AFTER)].min(initial=top)
+        core = max(int(core_floor), self.core_floor), min(int(core_top), self.core_top)
+        return Bin(floor, top, self.below + start, stop - start, *core)
+
+
+class Narrowing:
     def __init__(
         self,
         scale: Scale,
         ends: tuple[float, float],
         count: int,
-        percentiles: Sequence[float],
-        fewest: int | None,
+        question: Question,
         bins_per_round: int,
     ) -> None:
-        """No bin of under `fewest` records is cut or reported. With None, all are."""
-        self._scale, self._count, self._fewest = scale, count, fewest
-        self._bins_per_round = bins_per_round
-        self._first, last = map(scale.key, ends)
-        self._tops, self._below = np.array([last]), np.array([0, count])
-        self._ranks = {rank for each in percentiles for rank in self._neighbours(each)[0]}
-        self._ranks -= {0, count - 1}  # The minimum and the maximum are known.
-        self._cuts, self._rounds = np.empty(0, np.int64), 0
-        self._bulk: tuple[int, int] | None = None
+        self._scale, self._count, self._bins_per_round = scale, count, bins_per_round
+        self._exact, self._fewest = question.exact, question.fewest_in_bin
+        first, last = map(scale.key, ends)
+        self._whole = Bin(first, last, 0, count, first, last)
+        ranks = {rank for each in question.percentiles for rank in self._neighbours(each)[0]}
+        # The minimum and the maximum are known.
+        self._holders = dict.fromkeys(sorted(ranks - {0, count - 1}), self._whole)
+        self._cuts: dict[Bin, Array] = {}
+        self._rounds = 0
 
-    def begin_within(self, low: float, high: float) -> None:
-        """Make the first cuts between these values, so that the thin tails are left whole."""
-        self._bulk = self._scale.key(low), self._scale.key(high)
+    def begin_with(self, counted: Stretch, totals: Array) -> None:
+        """Start from a histogram. A cut made close to its edges would leave a few records apart."""
+        keys = keys_up_to(self._scale, counted.edges[:-1], self._whole.floor, self._whole.top)
+        self._holders = {rank: self._whole.part(rank, keys, totals[:-1]) for rank in self._holders}
 
-    def next_edges(self) -> Array:
-        """Return the values at which to count next. There are none once the work is done."""
-        if self._fewest and self._rounds == _SAFE_ROUNDS:
-            return np.empty(0)
-        bins = sorted({i for rank in self._ranks for i in self._bracket(rank) if self._open(i)})
-        cuts = [self._cut(index, self._pieces(index, len(bins))) for index in bins]
-        self._cuts = np.concatenate([np.empty(0, np.int64), *cuts])
-        return self._scale.values(self._cuts)
+    def next_stretches(self) -> list[Stretch]:
+        """Return where to count next, which is nowhere once the work is done."""
+        if not self._exact and self._rounds == _SAFE_ROUNDS:
+            return []
+        bins = list(filter(self._is_open, dict.fromkeys(self._holders.values())))
+        self._cuts = {each: self._cut(each, self._pieces(each, len(bins))) for each in bins}
+        stretches = []
+        for each, cuts in self._cuts.items():
+            from_start = each.floor == self._whole.floor
+            keys = np.append(cuts if from_start else np.append(each.floor - 1, cuts), each.top)
+            stretches.append(Stretch(self._scale.values(keys), from_start))
+        return stretches
 
-    def learn(self, counts: Array) -> None:
-        """Take the pooled counts of the bins between the last edges."""
-        places = self._tops.searchsorted(self._cuts)
-        self._tops = np.insert(self._tops, places, self._cuts)
-        self._below = np.insert(self._below, places + 1, counts.cumsum())
+    def learn(self, totals: Sequence[Array]) -> None:
+        """Take the pooled running totals of the last stretches."""
+        counted = dict(zip(self._cuts, totals, strict=True))
+        for rank, holder in self._holders.items():
+            if holder in counted:
+                self._holders[rank] = holder.part(rank, self._cuts[holder], counted[holder][:-1])
         self._rounds += 1
-        if not self._fewest:  # Only the bins that hold a rank matter, among very many.
-            held = [self._holder(rank) for rank in self._ranks]
-            keep = np.unique([*held, *(max(i - 1, 0) for i in held), len(self._tops) - 1])
-            self._tops, self._below = self._tops[keep], np.append(0, self._below[keep + 1])
 
     def estimate(self, percentile: float, single_precision: bool) -> Estimate:
         """Interpolate between two ranks, as `np.percentile` does by default."""
@@ -92,71 +118,60 @@ class Narrowing:
 
     def _locate(self, rank: int) -> tuple[float, float, float]:
         """Return the least, the likely and the greatest value of the record of this rank."""
-        if rank not in self._ranks:
-            end = self._value(int(self._tops[-1]) if rank else self._first)
+        if rank not in self._holders:
+            end = self._value(self._whole.top if rank else self._whole.floor)
             return end, end, end
-        index, bracket = self._holder(rank), self._bracket(rank)
-        floor, top = map(self._value, self._keys(index))
-        share = Fraction(2 * (rank - int(self._below[index])) + 1, 2 * self._size(index))
-        likely = float(Fraction(floor) + (Fraction(top) - Fraction(floor)) * share)
-        least, greatest = self._keys(bracket[0])[0], self._keys(bracket[-1])[1]
-        return self._value(least), likely, self._value(greatest)
+        holder = self._holders[rank]
+        place, floor, top, margin = rank - holder.below, holder.floor, holder.top, self._fewest - 1
+        # A margin is left out if the record cannot be in it, and enough others remain.
+        before = margin if floor < holder.core_floor and place >= margin else 0
+        after = margin if holder.core_top < top and place < holder.size - margin else 0
+        if holder.size - before - after < self._fewest:
+            before = after = 0
+        least = self._value(holder.core_floor if before else floor)
+        greatest = self._value(holder.core_top if after else top)
+        return least, min(max(self._likely(holder, place), least), greatest), greatest
 
-    def _holder(self, rank: int) -> int:
-        return int(self._below.searchsorted(rank, "right")) - 1
+    def _likely(self, holder: Bin, place: int) -> float:
+        """Take each margin to be half full, and spread the records evenly in each of the parts."""
+        floor, top, _, size, core_floor, core_top = holder
+        half, middle = Fraction(self._fewest - 1, 2), place + Fraction(1, 2)
+        start, stop = half * (floor < core_floor), size - half * (core_top < top)
+        if middle < start:
+            keys, share = (floor, core_floor), middle / start
+        elif middle > stop:
+            keys, share = (core_top, top), (middle - stop) / (size - stop)
+        else:
+            keys, share = (core_floor, core_top), (middle - start) / (stop - start)
+        low, high = (Fraction(self._value(key)) for key in keys)
+        return float(low + (high - low) * share)
 
-    def _bracket(self, rank: int) -> range:
-        """Return the narrowest run of bins that holds the rank and enough records."""
-        index, fewest = self._holder(rank), self._fewest or 1
-        if self._size(index) >= fewest:
-            return range(index, index + 1)
-        earliest = self._holder(max(int(self._below[index + 1]) - fewest, 0))
-        starts = np.arange(earliest, index + 1)
-        stops = np.maximum(self._below.searchsorted(self._below[starts] + fewest), index + 1)
-        starts, stops = (each[stops < len(self._below)] for each in (starts, stops))
-        floors = np.append(self._first, self._tops[:-1] + 1)[starts]
-        halves = [self._scale.values(keys) / 2 for keys in (self._tops[stops - 1], floors)]
-        best = np.subtract(*halves).argmin()
-        return range(starts[best], stops[best])
+    def _is_open(self, holder: Bin) -> bool:
+        enough = self._exact or holder.size >= _LEAST_TO_CUT * self._fewest
+        return enough and holder.core_floor < holder.core_top
 
-    def _open(self, index: int) -> bool:
-        floor, top = self._keys(index)
-        return floor < top and self._size(index) >= _LEAST_TO_CUT * (self._fewest or 0)
-
-    def _pieces(self, index: int, open_bins: int) -> int:
-        if not self._fewest:
+    def _pieces(self, holder: Bin, open_bins: int) -> int:
+        if self._exact:
             return min(_EXACT_PIECES, max(self._bins_per_round // open_bins, _FEWEST_EXACT_PIECES))
-        return min(_SAFE_PIECES, max(self._size(index) // (_AIM_PER_PIECE * self._fewest), 2))
+        return min(_SAFE_PIECES, holder.size // self._fewest)
 
-    def _cut(self, index: int, pieces: int) -> Array:
-        floor, top = self._keys(index)
-        if self._bulk and not self._rounds:
-            inner = max(self._bulk[0], floor), min(self._bulk[1], top)
-            floor, top = inner if inner[0] < inner[1] else (floor, top)
-        if self._fewest and isinstance(self._scale, Floats) and self._rounds < _EVEN_ROUNDS:
-            edges = even_edges(self._value(floor), self._value(top), pieces)[1:-1].tolist()
-            return np.unique([min(max(self._scale.key(e), floor), top - 1) for e in edges])
-        step = -((floor - top - 1) // pieces)
-        # Unsigned, because a bin can be wider than the largest int64.
-        offsets = np.arange(1, (top - floor) // step + 1, dtype=np.uint64) * np.uint64(step)
-        return (offsets + np.uint64((floor - 1) % 2**64)).view(np.int64)
-
-    def _keys(self, index: int) -> tuple[int, int]:
-        return int(self._tops[index - 1]) + 1 if index else self._first, int(self._tops[index])
-
-    def _size(self, index: int) -> int:
-        return int(self._below[index + 1] - self._below[index])
+    def _cut(self, holder: Bin, pieces: int) -> Array:
+        floor, top = holder.core_floor, holder.core_top
+        if self._exact or not isinstance(self._scale, Floats) or self._rounds >= _EVEN_ROUNDS:
+            step = -((floor - top - 1) // pieces)
+            # Unsigned, because a bin can be wider than the largest int64.
+            offsets = np.arange(1, (top - floor) // step + 1, dtype=np.uint64) * np.uint64(step)
+            return (offsets + np.uint64((floor - 1) % 2**64)).view(np.int64)
+        edges = even_edges(self._value(floor), self._value(top), pieces)[1:-1].tolist()
+        keys = [min(max(self._scale.key(edge), floor), top - 1) for edge in edges]
+        if self._rounds > 1:  # Still crowded: ties gather at 0, the minimum and the maximum.
+            usual = (-1, 0, self._whole.floor, self._whole.top - 1)
+            keys += [key for key in usual if floor <= key < top]
+        return np.unique(keys)
 
     def _value(self, key: int) -> float:
         value: float = self._scale.values(np.array([key])).item()
         return value
-
-
-def even_edges(low: float, high: float, bins: int) -> Array:
-    shrink = 1 if math.isfinite(high - low) else 4
-    with np.errstate(over="ignore"):
-        edges: Array = np.linspace(low / shrink, high / shrink, bins + 1) * shrink
-    return edges.clip(float(low), float(high))
 
 
 def _as_numpy(low: float, high: float, share: float, single_precision: bool) -> float:

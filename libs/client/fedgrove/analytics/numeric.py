@@ -7,9 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from fedgrove.analytics.attendance import attend, attendance
+from fedgrove.analytics.counting import BinCounts
 from fedgrove.analytics.description import Numbers
-from fedgrove.analytics.histograms import histogram_edges, inclusive, merge_thin_bins
-from fedgrove.analytics.messages import BinCounts, Dialogue, Message, Pooled, integer, real
+from fedgrove.analytics.histograms import Binning
+from fedgrove.analytics.messages import Dialogue, Message, Pooled, integer, real
 from fedgrove.analytics.narrowing import Narrowing
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.records import HeldNumbers
@@ -18,8 +19,6 @@ from fedgrove.analytics.scales import choose_scale
 _LARGEST, _INT64 = sys.float_info.max, np.iinfo(np.int64)
 #: A total that is too large for a float travels in this unit instead.
 _HUGE = 2**512
-#: Most records lie within this many standard deviations of the mean.
-_BULK = Fraction(3, 2)
 
 
 def describe_numbers(
@@ -36,8 +35,7 @@ def describe_numbers(
     ends = ("whole_min", "whole_max") if places == 0 else ("min", "max")
     low, high = (pooled[end].item() + 0 for end in ends)
     scale = choose_scale(low, high, places, single)
-    fewest = None if question.exact else question.min_count
-    narrowing = Narrowing(scale, (low, high), count, question.percentiles, fewest, bins_per_round)
+    narrowing = Narrowing(scale, (low, high), count, question, bins_per_round)
 
     # Deviations from the pooled mean, in a unit near their size, neither cancel nor overflow.
     total = Fraction(pooled["sum"].item()) + Fraction(pooled["huge_sum"].item()) * _HUGE
@@ -49,25 +47,25 @@ def describe_numbers(
         "deviations": real("sum", float(deviations / unit)),
         "squared_deviations": real("sum", float(squares / unit**2)),
     }
+    fewest, histogram = question.fewest_in_bin, None
     if bins := question.bins(name):
-        edges = histogram_edges(bins, low, high, count // question.fewest_in_bin)
-        message["histogram"] = BinCounts(inclusive(edges))
-    if question.exact:
-        pooled = yield from _narrow(narrowing, message)
+        binning = Binning(bins, low, high, count // fewest)
+        message["histogram"] = asked = BinCounts([binning.stretch], fewest)
+        pooled = (
+            (yield from _narrow(narrowing, fewest, message)) if question.exact else (yield message)
+        )
+        (totals,) = asked.totals(pooled["histogram"])
+        histogram = binning.histogram(totals, count)
+        if not question.exact:
+            narrowing.begin_with(binning.stretch, totals)
+            yield from _narrow(narrowing, fewest, {})
     else:
-        pooled = yield message
+        pooled = yield from _narrow(narrowing, fewest, message)
 
     offset = Fraction(pooled["deviations"].item()) / count
     spread = max(Fraction(pooled["squared_deviations"].item()) - count * offset**2, Fraction(0))
     variance = float(spread / (count - question.ddof)) if count > question.ddof else math.nan
-    if not question.exact:
-        reach = _BULK * Fraction(math.sqrt(spread / count)) * unit
-        narrowing.begin_within(float(max(centre - reach, low)), float(min(centre + reach, high)))
-        yield from _narrow(narrowing, {})
     estimates = {each: narrowing.estimate(each, single) for each in question.percentiles}
-    histogram = None
-    if bins:
-        histogram = merge_thin_bins(edges, pooled["histogram"][1:], question.fewest_in_bin)
     with np.errstate(over="ignore"):
         return Numbers(
             **present,
@@ -104,12 +102,13 @@ def _nearest_float(value: Fraction) -> float:
     return float(min(max(value, Fraction(-_LARGEST)), Fraction(_LARGEST)))
 
 
-def _narrow(narrowing: Narrowing, along: Message) -> Dialogue[Pooled]:
+def _narrow(narrowing: Narrowing, fewest: int, along: Message) -> Dialogue[Pooled]:
     """Narrow to the end. `along` shares the first round, and its pooled values are returned."""
     answers: Pooled = {}
-    while len(edges := narrowing.next_edges()) or along:
-        answers |= yield along | ({"bins": BinCounts(edges)} if len(edges) else {})
-        if len(edges):
-            narrowing.learn(answers.pop("bins"))
+    while (stretches := narrowing.next_stretches()) or along:
+        asked = BinCounts(stretches, fewest)
+        answers |= yield along | ({"bins": asked} if stretches else {})
+        if stretches:
+            narrowing.learn(asked.totals(answers.pop("bins")))
         along = {}
     return answers

@@ -16,7 +16,9 @@ CategoryColumns: TypeAlias = Iterable[str] | Mapping[str, Iterable[Any] | None]
 #: A number of equal bins or their edges: for every numeric column or, in a mapping, by column.
 Bins: TypeAlias = int | Sequence[float] | Mapping[str, int | Sequence[float]]
 
-MAX_PERCENTILES, MAX_BINS = 1001, 10_000
+MAX_PERCENTILES = 1001
+#: A histogram's counts travel as one string, of which an archive takes 64 KiB.
+MAX_BINS = 8000
 
 
 class Question:

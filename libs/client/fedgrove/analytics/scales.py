@@ -3,6 +3,7 @@
 Narrowing a range of keys ends, with one key, after a known number of rounds.
 """
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Protocol
@@ -56,6 +57,23 @@ def choose_scale(low: float, high: float, places: int, single_precision: bool) -
     if places == 0 or (places < NOT_DECIMAL and max(-low, high) * 10**places < 1e15):
         scales.append(Decimals(places))
     return min(scales or [Floats(8)], key=lambda scale: scale.key(high) - scale.key(low))
+
+
+def keys_up_to(scale: Scale, edges: Array, first: int, last: int) -> Array:
+    """Return the greatest key whose value, as a float64, is at most each edge. `first`'s is."""
+    low, high = np.full(len(edges), first), np.full(len(edges), last)
+    while (low < high).any():
+        middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
+        fits = scale.values(middle).astype(np.float64) <= edges
+        low, high = np.where(fits, middle, low), np.where(fits, high, middle - 1)
+    return low
+
+
+def even_edges(low: float, high: float, bins: int) -> Array:
+    shrink = 1 if math.isfinite(high - low) else 4
+    with np.errstate(over="ignore"):
+        edges: Array = np.linspace(low / shrink, high / shrink, bins + 1) * shrink
+    return edges.clip(float(low), float(high))
 
 
 def decimal_places(ordered: Array, at_least: int) -> int:

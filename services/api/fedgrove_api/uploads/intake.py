@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.services import FIXED
 from fedgrove_api.uploads.transposing import Transposer
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.archive.reader import ArchiveLimits, ArchiveReader, Entry
@@ -25,7 +25,6 @@ from fedgrove_schema.layout import (
     Field,
     Layout,
     PayloadKind,
-    fixed_operation,
 )
 from fedgrove_schema.problems import Invalid
 
@@ -147,7 +146,7 @@ def _layout(fields: tuple[Field, ...]) -> Layout:
     """Share one object between the uploads of a round, so that its digests are computed once."""
     layout = Layout(fields)
     for field in fields if layout.is_fixed else ():
-        if fixed_operation(field.name) not in OPERATIONS:
+        if FIXED.operation_for(field.name) is None:
             raise Invalid(
                 f"Names that begin with {FIXED_PREFIX} are reserved, and {field.name!r} cannot be "
                 "sent with or as one of them; rename your field.",
