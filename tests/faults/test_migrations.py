@@ -1,5 +1,6 @@
-"""Replicas may race to migrate, and older code refuses a newer schema."""
+"""Replicas may race to migrate. A database must go with its code and with its bucket."""
 
+import io
 import uuid
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import pytest
 import fedgrove_backend
 from tests.support.command import Command
 from tests.support.federation import in_parallel
-from tests.support.servers import sql
+from tests.support.replica import Replica
+from tests.support.servers import BUCKET, s3, sql
+from tests.support.waiting import eventually
 
 MIGRATIONS = sorted(p.stem for p in Path(fedgrove_backend.__file__).parent.glob("migrations/*.sql"))
 
@@ -50,3 +53,18 @@ def test_a_service_refuses_a_schema_that_is_older_or_newer(database):
     )
     for command in (["migrate"], ["serve", "api"]):
         assert "newer Fedgrove (9999_future)" in database.cli.error(*command)
+
+
+def test_a_bucket_that_is_not_this_databases_is_refused_and_never_swept(stack, database, tmp_path):
+    database.cli("migrate")
+    foreign, name = f"test{uuid.uuid4().hex}", str(uuid.uuid4())
+    s3(stack).make_bucket(foreign)
+    s3(stack).put_object(foreign, name, io.BytesIO(b"x"), 1)
+    for bucket in (BUCKET, foreign):  # Another Fedgrove's, and another program's.
+        settings = database.settings | {"FEDGROVE_STORAGE_BUCKET": bucket}
+        assert "does not belong to this database" in Command(tmp_path, **settings).error("migrate")
+
+    with Replica(stack, "expiry-sweeper", **settings, FEDGROVE_ORPHAN_GRACE_S="0.01") as sweeper:
+        eventually(lambda: "does not belong" in sweeper.log.read_text())
+    assert not sql(database, "SELECT FROM garbage")
+    assert [item.object_name for item in s3(stack).list_objects(foreign)] == [name]

@@ -23,7 +23,7 @@ class Replica:
         self._command = [*FEDGROVE, "serve", name, *(["notifier"] if name == "api" else [])]
         self._env = {**os.environ, **stack.running.settings, **settings}
         self._env |= {"FEDGROVE_HOST": LOOPBACK, "FEDGROVE_PORT": str(port)}
-        self._log = stack.folder.path / "logs" / f"{name}-{port}.log"
+        self.log = stack.folder.path / "logs" / f"{name}-{port}.log"
         self._child, self._closing, self._lock = None, False, threading.Lock()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
         self._keeper.start()
@@ -52,7 +52,7 @@ class Replica:
 
     def _keep(self):
         while True:
-            with self._lock, self._log.open("ab") as log:
+            with self._lock, self.log.open("ab") as log:
                 if self._closing:
                     return
                 self._child = subprocess.Popen(

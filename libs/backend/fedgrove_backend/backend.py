@@ -75,6 +75,8 @@ async def every(interval_s: float, chore: Callable[[*Ts], Awaitable[object]], *g
             if not waiting:
                 logger.warning("%s must wait for a server: %r", chore.__qualname__, outage)
             waiting = True
+        except database.Mismatch as mismatch:
+            logger.error("%s is left undone. %s", chore.__qualname__, mismatch)
         except Exception:
             logger.exception("%s failed", chore.__qualname__)
         await asyncio.sleep(interval_s)

@@ -1,6 +1,6 @@
 """Prepares the servers for the services: the schema, the bucket and the first admin."""
 
-from fedgrove_backend import audit, database
+from fedgrove_backend import audit, bucket, database
 from fedgrove_backend.backend import Backend, connect
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.tokens import token_hash
@@ -10,7 +10,7 @@ async def prepare(settings: Settings) -> None:
     """Safe to run again, and from several replicas at once."""
     await database.migrate(settings)
     async with connect(settings) as backend:
-        await backend.store.run(backend.store.ensure_bucket)
+        await bucket.claim(backend)
         if settings.admin_api_key:
             await _install_key(backend, token_hash(settings.admin_api_key.get_secret_value()))
 

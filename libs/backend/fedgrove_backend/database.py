@@ -44,8 +44,8 @@ _MIGRATION_LOCK = 0x66656467
 _TIMEOUT_S = 20
 
 
-class SchemaMismatch(Exception):
-    pass
+class Mismatch(Exception):
+    """The database does not go with this code, or with the bucket."""
 
 
 @asynccontextmanager
@@ -116,7 +116,7 @@ async def migrate(settings: Settings) -> None:
 
 async def check_schema(database: Queryable) -> None:
     if await _pending_migrations(database):
-        raise SchemaMismatch("The database's schema is out of date; run `fedgrove migrate`.")
+        raise Mismatch("The database's schema is out of date; run `fedgrove migrate`.")
 
 
 async def _pending_migrations(database: Queryable) -> set[str]:
@@ -125,7 +125,7 @@ async def _pending_migrations(database: Queryable) -> set[str]:
         return known
     applied = {row[0] for row in await database.fetch("SELECT migration_id FROM _pogo_migration")}
     if newer := applied - known:
-        raise SchemaMismatch(
+        raise Mismatch(
             f"The database was migrated by a newer Fedgrove ({max(newer)}); upgrade this one."
         )
     return known - applied

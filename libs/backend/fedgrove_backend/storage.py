@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,8 @@ T = TypeVar("T")
 #: Bounds the store's memory too, which grows with every request in flight.
 _THREADS = 6
 _PIECE_BYTES = 256 * 1024
+#: The one object whose name is not an id.
+_OWNER = "fedgrove-installation"
 _SIGNATURE_LIFE = timedelta(minutes=15)
 
 
@@ -78,6 +81,20 @@ class ObjectStore:
             except S3Error as error:
                 if error.code != "BucketAlreadyOwnedByYou":
                     raise
+
+    def owner(self) -> str | None:
+        with _outages():
+            try:
+                with self._s3.get_object(self._bucket, _OWNER, length=100) as reply:
+                    return reply.read().decode(errors="replace")
+            except S3Error as error:
+                if error.code != "NoSuchKey":
+                    raise
+        return None
+
+    def set_owner(self, owner: str) -> None:
+        with _outages():
+            self._s3.put_object(self._bucket, _OWNER, io.BytesIO(owner.encode()), len(owner))
 
     def check(self) -> None:
         with _outages():

@@ -70,11 +70,11 @@ def _settings() -> Iterator["Settings"]:
     from asyncpg import PostgresError
 
     from fedgrove_backend.backend import OUTAGES
-    from fedgrove_backend.database import SchemaMismatch
+    from fedgrove_backend.database import Mismatch
 
     try:
         yield read_settings()
-    except SchemaMismatch as mismatch:
+    except Mismatch as mismatch:
         fail(str(mismatch))
     except (*OUTAGES, PostgresError) as error:
         fail(f"A server is unreachable or refused ({error}); `fedgrove doctor` says which.")

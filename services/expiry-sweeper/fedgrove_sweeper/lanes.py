@@ -1,8 +1,11 @@
 """Moves the lanes that only the passing of time can move."""
 
+from contextlib import suppress
+
 from fedgrove_backend import branches
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.lanes import OpenLane, announce_next
+from fedgrove_schema.problems import NotFound
 
 
 async def settle_due(backend: Backend) -> None:
@@ -20,8 +23,9 @@ async def settle_due(backend: Backend) -> None:
         """
     )
     for (branch_id,) in rows:
-        async with backend.outbox.transaction() as transaction:
-            await OpenLane.settled(transaction, await branches.lock(transaction, branch_id))
+        with suppress(NotFound):  # It has just been deleted.
+            async with backend.outbox.transaction() as transaction:
+                await OpenLane.settled(transaction, await branches.lock(transaction, branch_id))
 
 
 async def announce_abandoned(backend: Backend) -> None:
@@ -31,6 +35,7 @@ async def announce_abandoned(backend: Backend) -> None:
         "SELECT DISTINCT branch_id FROM lanes WHERE status = 'pending' AND lease_until <= now()"
     )
     for (branch_id,) in rows:
-        async with backend.outbox.transaction() as transaction:
-            await branches.lock(transaction, branch_id)
-            await announce_next(transaction, branch_id)
+        with suppress(NotFound):
+            async with backend.outbox.transaction() as transaction:
+                await branches.lock(transaction, branch_id)
+                await announce_next(transaction, branch_id)

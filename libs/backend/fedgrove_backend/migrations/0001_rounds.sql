@@ -1,25 +1,17 @@
--- Operators, trees, branches, leaves and their rounds
+-- Trees, branches, leaves and their rounds
 -- depends:
 
 -- migrate: apply
 
-CREATE TABLE operators (
-    id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
-    name text NOT NULL UNIQUE,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp()
-);
-
-CREATE TABLE api_keys (
-    id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
-    operator_id uuid NOT NULL REFERENCES operators ON DELETE CASCADE,
-    key_hash bytea NOT NULL UNIQUE,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp()
-);
+-- Its one row tells this database's bucket from another's.
+CREATE TABLE installation (id uuid PRIMARY KEY);
+INSERT INTO installation VALUES (gen_random_uuid());
 
 CREATE TABLE trees (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     name text NOT NULL,
-    owner_id uuid NOT NULL REFERENCES operators,
+    -- The account that created it, which it may outlive.
+    owner_id uuid NOT NULL,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 
@@ -40,6 +32,8 @@ CREATE TABLE branches (
     last_position bigint NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     updated_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- A token is good for whoever showed it when this count was the leaf's `token_change` or more.
+    token_changes bigint NOT NULL DEFAULT 0,
     CONSTRAINT a_stop_drops_the_state CHECK (run_status <> 'stop' OR run_state IS NULL)
 );
 CREATE INDEX ON branches (tree_id, created_at);
@@ -48,11 +42,16 @@ CREATE TABLE leaves (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     branch_id uuid NOT NULL REFERENCES branches ON DELETE CASCADE,
     name text NOT NULL,
-    token_hash bytea NOT NULL,
+    -- Null once the token is revoked.
+    token_hash bytea,
     last_seen_at timestamptz,
     rounds_missed bigint NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    UNIQUE (branch_id, id)
+    token_change bigint NOT NULL DEFAULT 0,
+    -- A deleted leaf keeps its row, because past rounds name it.
+    deleted boolean NOT NULL DEFAULT false,
+    UNIQUE (branch_id, id),
+    CONSTRAINT a_deleted_leaf_is_revoked CHECK (NOT deleted OR token_hash IS NULL)
 );
 
 -- Thousands of uploads share one layout, so it is kept once.
@@ -131,6 +130,7 @@ CREATE TABLE uploads (
 );
 CREATE UNIQUE INDEX one_upload_per_leaf_and_lane ON uploads (lane_id, leaf_id)
     WHERE status = 'held';
+CREATE INDEX ON uploads (lane_id);
 CREATE INDEX ON uploads (leaf_id, arrival);
 CREATE INDEX ON uploads (branch_id) WHERE stored;
 
@@ -162,7 +162,8 @@ CREATE TABLE tickets (
     ticket_hash bytea PRIMARY KEY,
     request_id uuid NOT NULL,
     leaf_id uuid NOT NULL REFERENCES leaves ON DELETE CASCADE,
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    token_changes bigint NOT NULL DEFAULT 0
 );
 
 -- Objects to delete at `delete_at`, unless a row refers to them by then.
@@ -171,15 +172,20 @@ CREATE TABLE garbage (
     delete_at timestamptz NOT NULL
 );
 
+-- An entry outlives its branch, its tree and its operator, so it keeps their names.
 CREATE TABLE audit (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    branch_id uuid NOT NULL REFERENCES branches ON DELETE CASCADE,
+    branch_id uuid,
     type text NOT NULL,
     operator_id uuid,
     detail json NOT NULL,
-    at timestamptz NOT NULL DEFAULT clock_timestamp()
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    tree_id uuid,
+    branch_name text,
+    operator_name text
 );
 CREATE INDEX ON audit (branch_id, id);
+CREATE INDEX ON audit (tree_id, id);
 
 CREATE TABLE metrics (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -194,5 +200,9 @@ CREATE TABLE metrics (
     FOREIGN KEY (branch_id, leaf_id) REFERENCES leaves (branch_id, id) ON DELETE CASCADE
 );
 CREATE INDEX ON metrics (branch_id, id);
+CREATE INDEX reports_outside_any_round ON metrics (branch_id, id) WHERE lane_id IS NULL;
+-- Without these, deleting a branch would scan the table once for each of its lanes and leaves.
+CREATE INDEX ON metrics (lane_id);
+CREATE INDEX ON metrics (leaf_id);
 
 -- migrate: rollback

@@ -1,28 +1,28 @@
--- Accounts, roles, sessions, and credentials that can be withdrawn
+-- Accounts, their roles and their ways in
 -- depends: 0001_rounds
 
 -- migrate: apply
 
-ALTER TABLE operators
+CREATE TABLE operators (
+    id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    name text NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     -- What sign-in compares: the name in one letter case and one Unicode spelling.
-    ADD login text,
-    ADD password_hash text,
-    ADD is_admin boolean NOT NULL DEFAULT false;
-UPDATE operators SET login = name, is_admin = true;
-ALTER TABLE operators ALTER login SET NOT NULL, ADD UNIQUE (login);
+    login text NOT NULL UNIQUE,
+    password_hash text,
+    is_admin boolean NOT NULL DEFAULT false
+);
 
--- A revoked key keeps its row, so that `migrate` never installs it again.
-ALTER TABLE api_keys
-    ADD name text NOT NULL DEFAULT 'installed',
-    ADD is_installed boolean NOT NULL DEFAULT false,
-    ADD last_used_at timestamptz,
-    ALTER operator_id DROP NOT NULL,
-    DROP CONSTRAINT api_keys_operator_id_fkey,
-    ADD FOREIGN KEY (operator_id) REFERENCES operators ON DELETE SET NULL;
-COMMENT ON COLUMN api_keys.operator_id IS 'Null once the key is revoked.';
-
--- A tree outlives the account that created it.
-ALTER TABLE trees DROP CONSTRAINT trees_owner_id_fkey;
+CREATE TABLE api_keys (
+    id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    -- Null once the key is revoked. It keeps its row, so that `migrate` never installs it again.
+    operator_id uuid REFERENCES operators ON DELETE SET NULL,
+    key_hash bytea NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    name text NOT NULL DEFAULT 'installed',
+    is_installed boolean NOT NULL DEFAULT false,
+    last_used_at timestamptz
+);
 
 CREATE TABLE members (
     tree_id uuid NOT NULL REFERENCES trees ON DELETE CASCADE,
@@ -61,31 +61,5 @@ CREATE TABLE guesses (
     expires_at timestamptz NOT NULL
 );
 CREATE INDEX ON guesses (expires_at);
-
--- A token is good for whoever showed it when the branch's count was the leaf's or more.
-ALTER TABLE branches ADD token_changes bigint NOT NULL DEFAULT 0;
-ALTER TABLE tickets ADD token_changes bigint NOT NULL DEFAULT 0;
-ALTER TABLE leaves
-    ADD token_change bigint NOT NULL DEFAULT 0,
-    ALTER token_hash DROP NOT NULL,
-    -- A deleted leaf keeps its row, because past rounds name it.
-    ADD deleted boolean NOT NULL DEFAULT false,
-    ADD CONSTRAINT a_deleted_leaf_is_revoked CHECK (NOT deleted OR token_hash IS NULL);
-
--- Without these, deleting a branch would scan the tables once for each of its lanes and leaves.
-CREATE INDEX ON uploads (lane_id);
-CREATE INDEX ON metrics (lane_id);
-CREATE INDEX ON metrics (leaf_id);
-
-CREATE INDEX reports_outside_any_round ON metrics (branch_id, id) WHERE lane_id IS NULL;
-
--- An entry outlives its branch, its tree and its operator, so it keeps their names.
-ALTER TABLE audit
-    DROP CONSTRAINT audit_branch_id_fkey,
-    ALTER branch_id DROP NOT NULL,
-    ADD tree_id uuid,
-    ADD branch_name text,
-    ADD operator_name text;
-CREATE INDEX ON audit (tree_id, id);
 
 -- migrate: rollback

@@ -36,7 +36,7 @@ async def _examine(settings: Settings) -> list[Finding]:
         for name, setting, check in checks:
             try:
                 found += await asyncio.wait_for(check(backend), _TIMEOUT_S)
-            except database.SchemaMismatch as mismatch:
+            except database.Mismatch as mismatch:
                 found.append(Finding(name, "fail", str(mismatch)))
             except _FAULTS as error:
                 found.append(Finding(name, "fail", _explain(error, setting)))
