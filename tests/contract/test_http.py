@@ -36,6 +36,7 @@ def test_every_failure_is_json_with_a_code(federation):
         {"input_expiry_time_s": None},
         {"results_expiry_time_s": -1},
         {"current": "avg"},
+        {"current": None},
         {"files_per_agregation": 2},
     ],
 )
@@ -45,7 +46,7 @@ def test_a_missing_or_invalid_setting_is_named(federation, change):
         name: value for name, value in (branch.service | change).items() if value is not None
     }
     response = branch.http.put(f"{branch.path}/config", json={"service": service})
-    assert next(iter(change)) in failure(response, 422)["error"]
+    assert f".{next(iter(change))}: " in failure(response, 422)["error"]
 
 
 def test_leaves_read_exactly_what_was_stored(federation):

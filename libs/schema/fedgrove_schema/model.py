@@ -47,7 +47,14 @@ def explain(errors: Iterable[Mapping[str, Any]], most: int = 10) -> str:
     """Put pydantic's errors in one line that names each faulty key and quotes no input."""
     faults = []
     for error in list(errors)[:most]:
-        where = ".".join(str(part) for part in error["loc"] if part != "body")
+        path = [str(part) for part in error["loc"] if part != "body"]
         what = str(error["msg"]).removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
+            what = "Not known here, so check its spelling or leave it out"
+        elif error["type"] in ("union_tag_not_found", "union_tag_invalid"):
+            path.append(error["ctx"]["discriminator"].strip("'"))
+            choices = error["ctx"].get("expected_tags")
+            what = f"Input should be one of {choices}" if choices else "Field required"
+        where = ".".join(path)
         faults.append(f"{where}: {what}" if where else what)
     return "; ".join(faults)
