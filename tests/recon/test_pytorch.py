@@ -135,6 +135,13 @@ def test_a_summed_loss_is_refused_as_it_would_be_reported_as_a_mean():
         TorchLoss(nn.MSELoss(reduction="sum"))
 
 
+def test_labels_are_paired_with_predictions_only_where_that_is_unambiguous():
+    loss, table = TorchLoss(nn.MSELoss()), np.arange(6.0).reshape(2, 3)
+    assert loss.value(table, table[:, None, :] + 1) == 1
+    with pytest.raises(ValueError, match="labels' shape"):
+        loss.value(table, table.T)
+
+
 def test_the_package_itself_does_not_import_torch():
     code = "import sys, fedgrove.recon; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

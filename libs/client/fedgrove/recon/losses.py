@@ -21,18 +21,22 @@ class Loss(Protocol):
 LossFn: TypeAlias = Callable[[], Loss]
 
 
-def errors(y: Array, predictions: Array) -> Array:
-    """Return predictions less labels, in the predictions' shape.
+def paired(y: Array, predictions: Array) -> Array:
+    """Return the labels in the predictions' shape, from which only axes of length 1 may differ.
 
-    Left to NumPy, a column less a vector would be a matrix of every pair, with a credible mean.
+    Left to broadcasting, a column less a vector is a matrix of every pair, with a credible mean.
     """
-    if y.shape != predictions.shape:
-        if (*y.shape, 1) != predictions.shape and y.shape != (*predictions.shape, 1):
-            raise ValueError(
-                f"predictions must have the labels' shape {y.shape}, found {predictions.shape}"
-            )
-        y = y.reshape(predictions.shape)
-    difference: Array = predictions - y
+    if y.shape == predictions.shape:
+        return y
+    if y.squeeze().shape != predictions.squeeze().shape:
+        raise ValueError(
+            f"predictions must have the labels' shape {y.shape}, found {predictions.shape}"
+        )
+    return y.reshape(predictions.shape)
+
+
+def errors(y: Array, predictions: Array) -> Array:
+    difference: Array = predictions - paired(y, predictions)
     return difference
 
 

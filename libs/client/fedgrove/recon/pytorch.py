@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from fedgrove.recon.batches import Batch
-from fedgrove.recon.losses import Loss
+from fedgrove.recon.losses import Loss, paired
 from fedgrove.recon.model import ReconstructionModel, Weights
 from fedgrove_schema.layout import Array
 
@@ -154,8 +154,7 @@ class TorchLoss:
 
     def _loss(self, y: Array, output: torch.Tensor) -> torch.Tensor:
         if y.size == output.numel():
-            # Left as they are, torch would broadcast a column against a vector.
-            labels = torch.tensor(y, dtype=output.dtype).reshape(output.shape)
+            labels = torch.tensor(paired(y, output.detach().numpy()), dtype=output.dtype)
         else:  # Class numbers, most likely.
             labels = torch.tensor(y, dtype=output.dtype if y.dtype.kind == "f" else torch.int64)
         return self.criterion(output, labels)
