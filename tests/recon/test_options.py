@@ -34,8 +34,17 @@ UNIFORM = recon.ClientWeighting.UNIFORM
 )
 def test_how_clients_are_combined(options, expected):
     assert one_round(UNEQUAL, **options)[0] == pytest.approx(expected)
-    idle, diverged = [client(7), []], [client(0, np.nan), client(0, 3e38)]
-    assert one_round(idle + UNEQUAL + diverged, **options)[0] == pytest.approx(expected)
+    diverged = [client(0, np.nan), client(0, 3e38)]
+    assert one_round(UNEQUAL + diverged, **options)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("weighting", "expected"),
+    [(None, 22 / 4), (UNIFORM, 18 / 5), (lambda metrics: metrics["num_examples"] + 1, 40 / 9)],
+)
+def test_a_client_with_no_query_has_no_change_and_its_usual_weight(weighting, expected):
+    clients = [client(7), [], *UNEQUAL]
+    assert one_round(clients, client_weighting=weighting)[0] == pytest.approx(expected)
 
 
 def test_a_round_reports_who_was_clipped_and_who_diverged():

@@ -23,7 +23,7 @@ from fedgrove_aggregation.optimizers import Optimizer
 @dataclass(frozen=True)
 class ClientUpdate:
     delta: Delta
-    #: 0 if the client had nothing to train on or diverged; its delta is then to be ignored.
+    #: 0 if the client diverged. A delta of weight 0 is to be ignored.
     weight: float
     tally: Tally
     diverged: bool
@@ -83,7 +83,7 @@ class ClientWork:
                 values = np.subtract(weights[name][where], variables[name], dtype=np.float64)
                 delta[name] = Change(weights[name].shape, where, values)
         diverged = not all(np.isfinite(change.values).all() for change in delta.values())
-        weight = weigh(self._weighting, tally.sums) if tally.examples and not diverged else 0.0
+        weight = 0.0 if diverged else weigh(self._weighting, tally.sums)
         return ClientUpdate(delta, weight, tally, diverged)
 
     def evaluate(self, weights: Weights, dataset: Dataset, rng: np.random.Generator) -> Tally:

@@ -105,10 +105,6 @@ class Tally:
             self.sums[metric.name] = np.array(metric.zeros(), np.float64)
             self.finalizers[metric.name] = metric.finalize
 
-    @property
-    def examples(self) -> int:
-        return int(self.sums["num_examples"])
-
     def add(self, y: Array, predictions: Array) -> None:
         self.sums["loss"] += (self._loss.value(y, predictions) * len(y), len(y))
         self.sums["num_examples"] += len(y)

@@ -11,6 +11,7 @@ from fedgrove.recon.metrics import Unfinalized
 class ClientWeighting(enum.Enum):
     #: The query examples that the client processed, repeats included.
     NUM_EXAMPLES = "num_examples"
+    #: 1, even for a client that has no query example and so no change to report.
     UNIFORM = "uniform"
 
 
