@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -128,6 +129,24 @@ def test_one_module_in_new_wrappers_is_the_same_model():
     module = nn.Linear(1, 1)
     with pytest.raises(ValueError, match="a new model on each call"):
         training(lambda: TorchModel(module, ["bias"]))
+
+
+def test_building_a_process_draws_none_of_another_threads_random_numbers():
+    def model_fn():
+        return TorchModel(nn.Linear(2, 1), ["bias"])
+
+    def meddled_with():
+        if meddlers:
+            meddlers[0].start()
+            meddlers.pop().join(0.5)  # It has to wait for its turn.
+        return model_fn()
+
+    meddlers, meddler = [], threading.Thread(target=training, args=[model_fn])
+    process = training(meddled_with)
+    expected = process.initialize().global_model_weights["weight"]
+    meddlers.append(meddler)
+    np.testing.assert_array_equal(process.initialize().global_model_weights["weight"], expected)
+    meddler.join()
 
 
 def test_a_summed_loss_is_refused_as_it_would_be_reported_as_a_mean():

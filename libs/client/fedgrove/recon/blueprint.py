@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgrove.recon.model import ModelFn, ReconstructionModel, Weights
+from fedgrove.recon.model import GLOBAL_GENERATOR, ModelFn, ReconstructionModel, Weights
 
 
 class Blueprint:
@@ -16,7 +16,8 @@ class Blueprint:
                 f"model_fn must be a function that builds a model, found {type(model_fn).__name__}"
             )
         self._model_fn = model_fn
-        self._first = self._build()
+        with GLOBAL_GENERATOR:  # Only a model can seed it, and there is none yet.
+            self._first = self._build()
         rng = np.random.default_rng(0)
         with self.fresh(rng) as model:
             shared, private = _arrays(model.initial_globals(rng)), model.initial_locals(rng)

@@ -1,5 +1,6 @@
 """What Federated Reconstruction asks of a model."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +15,9 @@ from fedgrove_schema.layout import Array
 Weights: TypeAlias = dict[str, Array]
 #: For some of the global variables, distinct indices along their first axis.
 Rows: TypeAlias = Mapping[str, Array]
+
+#: Held to draw from a framework's global generator, which leaves in threads of one process share.
+GLOBAL_GENERATOR = threading.RLock()
 
 
 class ReconstructionModel(ABC):

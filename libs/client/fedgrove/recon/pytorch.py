@@ -1,6 +1,5 @@
 """Any PyTorch module as a reconstruction model. Nothing else in the package imports torch."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +11,8 @@ import torch
 
 from fedgrove.recon.batches import Batch
 from fedgrove.recon.losses import Loss, paired
-from fedgrove.recon.model import ReconstructionModel, Weights
+from fedgrove.recon.model import GLOBAL_GENERATOR, ReconstructionModel, Weights
 from fedgrove_schema.layout import Array
-
-#: Leaves in threads of one process take turns, as they share torch's global generator.
-_GENERATOR = threading.RLock()
 
 
 class TorchModel(ReconstructionModel):
@@ -86,7 +82,7 @@ class TorchModel(ReconstructionModel):
     @contextmanager
     def seeded(self, rng: np.random.Generator) -> Iterator[None]:
         # Initialisers and dropout draw from torch's global generator, which is put back after.
-        with _GENERATOR, torch.random.fork_rng(devices=[]):
+        with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.spawn(1)[0].integers(2**63)))
             yield
 
