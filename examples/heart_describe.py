@@ -97,5 +97,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="holds the four processed.*.data files")
     folder = parser.parse_args().folder
+    if absent := [name for name in HOSPITALS if not (folder / f"processed.{name}.data").is_file()]:
+        parser.error(f"{folder} has no processed.{absent[0]}.data")
     with background_stack() as stack:
         tell(stack.access, folder)

@@ -16,7 +16,7 @@ from fedgrove import AnalyticsWarning, InvalidInput, RoundRefused
 from fedgrove.analytics import read_analytics
 from fedgrove.analytics.bundles import bundle
 from fedgrove.analytics.columns import as_fields
-from fedgrove_aggregation.operations import suggested_operation
+from fedgrove_aggregation.bundles import suggested_operation
 from tests.support.waiting import eventually
 
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedgrove.analytics.columns import label
 from fedgrove.analytics.counting import BinCounts
+from fedgrove.analytics.labels import label
 from tests.analytics.sites import pooled
 
 SHAPES = {
@@ -156,7 +156,11 @@ def test_histograms_are_numpys_and_a_safe_one_has_no_thin_bin(columns, bins, exa
 
 @settings(max_examples=60)
 @given(
-    st.lists(st.text(max_size=40).map(lambda text: label(f"<{text}>")), min_size=1, max_size=40),
+    st.lists(
+        st.text(max_size=40).map(lambda text: label(f"<{text.casefold()}>")),
+        min_size=1,
+        max_size=40,
+    ),
     st.integers(0, 2**32),
 )
 def test_categories_are_counted_over_all_sites_once_one_site_can_name_them(names, seed):

@@ -3,6 +3,8 @@
 import json
 import math
 import tracemalloc
+from datetime import date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -63,12 +65,43 @@ def test_sites_that_store_a_code_in_different_types_agree_on_it():
     columns = [
         np.ones(10, "f4"),
         np.ones(10, bool),
-        ["1.0", " 1"] * 5,
+        ["1.0", " 1", "TRUE", "True", Decimal("1.00")] * 2,
         pd.Series([1] * 10 + [None], dtype="category"),
         pl.Series(["1"] * 10 + [None], dtype=pl.Categorical),
     ]
     found = pooled([{"x": column} for column in columns], categories=["x"])["x"]
     assert (found.counts, found.missing) == ({"1": 50}, 2)
+
+
+def test_sites_that_store_a_date_in_different_types_agree_on_it():
+    days = [[date(2020, 1, 2)] * 10, [datetime(2020, 1, 2)] * 10, ["2020-01-02"] * 10]
+    days += [
+        pd.Series(pd.to_datetime(days[0])),
+        pl.Series(days[0]),
+        [pd.Timestamp(2020, 1, 2)] * 10,
+    ]
+    assert pooled([{"x": day} for day in days], categories="x")["x"].counts == {"2020-01-02": 60}
+
+
+def test_spaces_in_a_name_do_not_matter_and_a_difference_in_case_is_pointed_out():
+    sites = [{"x": ["Ward A", "Ward  A", "Ward\u00a0A"] * 4}, {"x": ["ward a"] * 2 + ["B"] * 10}]
+    with pytest.warns(AnalyticsWarning, match="'Ward A' and 'ward a' in 'x' are counted apart"):
+        assert pooled(sites, categories="x")["x"].counts == {"Ward A": 12, "B": 10}
+    with pytest.warns(AnalyticsWarning, match="'b' and 'B'"):
+        pooled(sites[1:], categories={"x": ["b"]})
+
+
+@pytest.mark.parametrize(
+    ("start", "kind", "gap"), [(2**62, int, math.nan), (2**63, int, None), (2**62, Decimal, None)]
+)
+def test_huge_integers_in_a_list_keep_their_spread_beside_a_missing_value(start, kind, gap):
+    found = pooled([{"x": [*map(kind, range(start, start + 20)), gap]}])["x"]
+    assert (found.variance, found.missing) == (35, 1)
+
+
+def test_masked_values_are_missing_in_a_list_of_scans_too():
+    found = pooled([{"x": [np.ma.array([1, 2, 999], mask=[0, 0, 1])] * 10}])["x"]
+    assert (found.mean, found.missing) == (1.5, 10)
 
 
 def test_thousands_of_names_are_all_found():
@@ -164,6 +197,7 @@ def test_only_the_named_columns_are_read_and_their_order_is_each_sites_own():
     [
         ({"x": [1, "?"]}, {}, "'x' holds '\\?'.*`categories`"),
         ({"x": [1, math.inf]}, {}, "infinite"),
+        ({"x": [np.timedelta64(3, "D"), None]}, {}, "not a number"),
         ({}, {}, "nothing to describe"),
         ([1, 2], {}, "not a table"),
         (iter([USUAL]), {}, "give a function"),

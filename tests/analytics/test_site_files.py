@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgrove import InvalidInput
-from fedgrove.analytics.columns import label, label_counts
+from fedgrove.analytics.labels import label, label_counts
 from fedgrove_cli.describe.cells import parse
 from fedgrove_cli.describe.tables import Form, read
 
@@ -59,6 +59,7 @@ def workbook(path, **sheets):
         CLEAN.replace("\n", ",\n,,,,\n\n"),
         CLEAN.replace("age,chol", '" Age ", CHOL'),
         CLEAN.replace("?", "NA").replace(",2\n", ",2.0\n"),
+        CLEAN.replace("c,41", "ID,Age,chol,ward\nc,41"),
         f"sep=,\nAge\nExported today, by hand\n\n{CLEAN}",
     ],
 )
@@ -124,6 +125,8 @@ def test_parquet(tmp_path):
         (CLEAN.replace("41,", ""), "Row 4 has 3 cells"),
         (CLEAN.replace("b,", '"b,'), "line 3 has a stray quote"),
         (CLEAN + "Total,104,1437.75,\n", "Row 6 is a summary"),
+        (CLEAN + "Total (n=4),104,1437.75,\nSource: the wards,,,\n", "Row 6 is a summary"),
+        ("age\tchol\tward\n1\t1.234\ta\n", "Row 2, column 'chol'.*--decimal"),
         (CLEAN.replace("id", "age"), "more than one column 'age'"),
         ("age;chol;ward\n1;1.234;a\n", "Row 2, column 'chol'.*--decimal"),
         ('age,chol,ward\n1,"1,234",a\n', "1234 or 1.234"),
@@ -144,6 +147,16 @@ def test_the_decimal_mark_can_be_given(saved):
     path = saved("age;chol;ward\n1;1.234;a\n")
     assert contents(path, decimal="comma")["chol"] == ([1234], 0)
     assert contents(path, decimal="point")["chol"] == ([1.234], 0)
+
+
+def test_a_file_of_one_column_may_have_decimal_commas(saved):
+    assert read(saved("dose\n1,5\n2,25\n"), ["dose"])["dose"].tolist() == [1.5, 2.25]
+
+
+def test_a_mark_matches_its_number_with_a_decimal_comma_and_in_single_precision(saved, tmp_path):
+    pl.DataFrame({"a": pl.Series([-99.9, 1.1], dtype=pl.Float32)}).write_parquet(tmp_path / "p")
+    for path in (saved("a;b\n-99,90;x\n1,1;y\n"), tmp_path / "p"):
+        assert read(path, ["a"], missing=["-99,9"])["a"].tolist() == [1.1, None]
 
 
 def test_a_mark_for_a_misspelt_column_is_an_error(saved):

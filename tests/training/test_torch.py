@@ -127,6 +127,12 @@ def test_tied_weights_are_sent_once_and_stay_tied(federation, as_state_dict):
     assert state["embed.weight"].data_ptr() == state["head.weight"].data_ptr()
 
 
+def test_a_tensor_that_is_kept_back_does_not_leave_under_a_tied_name(federation):
+    weight, (client,) = torch.ones(2), federation(1).clients()
+    with pytest.raises(InvalidInput, match="keeps 'embed' at the site, but it is tied to 'head'"):
+        exchange(client, {"embed": weight, "head": weight}, 1, only=lambda n, _: n != "embed")
+
+
 def test_views_of_one_storage_are_not_taken_for_ties(federation):
     square = torch.arange(4.0).reshape(2, 2)
     state = {"a": square, "t": square.T, "row": square[0], "e": torch.ones(0), "f": torch.ones(0)}

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_schema.layout import Array
+from fedgrove_schema.layout import Array, fixed_operation
 
-_SUFFIXES = ("n", "nan", "sum", "sumsq", "min", "max")
+#: Each field's suffix, with the operation that pools it.
+_SUFFIXES = {"n": "sum", "nan": "sum", "sum": "sum", "sumsq": "sum", "min": "min", "max": "max"}
 #: What rounding may have done to a sum, relative to the sum of its terms' sizes.
 _ROUNDING = Fraction(32 * sys.float_info.epsilon)
 #: A variance is given only if it is this many times its possible error.
@@ -30,6 +31,12 @@ class ColumnStatistics(NamedTuple):
 
 def field_names(column: str) -> list[str]:
     return [f"{column}_{suffix}" for suffix in _SUFFIXES]
+
+
+def suggested_operation(name: str) -> str | None:
+    """Return the operation for a name that `save_analytics` could have made. No other has one."""
+    column, _, suffix = name.rpartition("_")
+    return _SUFFIXES.get(suffix) if column and not fixed_operation(name) else None
 
 
 def columns_in(names: Iterable[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """The ways to combine one field across leaves.
 
-To add one, define it here and list it in `OPERATIONS`: the API and the CLI offer what is listed.
+A new one is one entry in `OPERATIONS`, where the API, CLI, dashboard and manual learn of it.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from fedgrove_aggregation.means import average, equal_weights, weighted_mean
 from fedgrove_aggregation.ranks import median_rows, middle
-from fedgrove_schema.layout import Array, DType, fixed_operation
+from fedgrove_schema.layout import Array, DType
 from fedgrove_schema.refusals import Reason
 
 
@@ -80,73 +80,65 @@ def _average_of(rows: Array) -> Array:
     return rows[0] if len(rows) == 1 else average(rows, equal_weights(rows))
 
 
-SUM = Operation(
-    "sum",
-    "Adds the sites' values. Integers are exact.",
-    lambda values, _: values.sum(axis=0, dtype=_widest(values.dtype)),
-    _widest,
-    guard=Guard("overflow", _sum_overflows),
-)
-MIN = Operation("min", "The smallest value.", lambda values, _: values.min(axis=0), kinds="biuf")
-MAX = Operation("max", "The largest value.", lambda values, _: values.max(axis=0), kinds="biuf")
-MEAN = Operation(
-    "mean",
-    "The mean of the sites' values, each site counting once.",
-    lambda values, _: _mean_of(values),
-    _inexact,
-    caveat="Not the mean of the pooled records: for that, sum a count and a total, and divide.",
-)
-WEIGHTED_MEAN = Operation(
-    "weighted_mean",
-    "The mean of the sites' values, weighted by their weightings.",
-    weighted_mean,
-    _inexact,
-    weighted=True,
-    caveat="Refused unless every site sends a weighting, and save_analytics sends none.",
-)
-MUST_MATCH = Operation(
-    "must_match",
-    "Gives the value that every site sent, and refuses the round if they differ.",
-    lambda values, _: values[0],
-    kinds="biufcSU",
-    guard=Guard("must_match", lambda values: (values != values[0]).any(axis=0)),
-    caveat="If the sites differ, their values are written to the audit log.",
-)
-POOLED_VARIANCE = Operation(
-    "pooled_variance",
-    "The population variance of the pooled records.",
-    _pooled_variance,
-    lambda _: np.dtype(np.float64),
-    kinds="iuf",
-    shapes=((3,), (1,)),
-    caveat=(
-        "The one field must hold [count, sum, sum of squares]; save_analytics sends no such. "
-        "Floats that are close together for their size lose it to rounding: use describe."
-    ),
-)
-MEDIAN_OF_VALUES = Operation(
-    "median_of_values",
-    "The median of the sites' values.",
-    lambda values, _: _mean_of(median_rows(values)),
-    _inexact,
-    kinds="biuf",
-    caveat="Not the median of the pooled records: for that, use describe.",
-)
-
 #: What a field of a per-field branch can be assigned.
 OPERATIONS = {
     operation.name: operation
     for operation in (
-        SUM,
-        MIN,
-        MAX,
-        MEAN,
-        WEIGHTED_MEAN,
-        MUST_MATCH,
-        POOLED_VARIANCE,
-        MEDIAN_OF_VALUES,
+        Operation(
+            "sum",
+            "Adds the sites' values. Integers are exact.",
+            lambda values, _: values.sum(axis=0, dtype=_widest(values.dtype)),
+            _widest,
+            guard=Guard("overflow", _sum_overflows),
+        ),
+        Operation("min", "The smallest value.", lambda values, _: values.min(axis=0), kinds="biuf"),
+        Operation("max", "The largest value.", lambda values, _: values.max(axis=0), kinds="biuf"),
+        Operation(
+            "mean",
+            "The mean of the sites' values, each site counting once.",
+            lambda values, _: _mean_of(values),
+            _inexact,
+            caveat="Not the mean of the pooled records: sum a count and a total, and divide.",
+        ),
+        Operation(
+            "weighted_mean",
+            "The mean of the sites' values, weighted by their weightings.",
+            weighted_mean,
+            _inexact,
+            weighted=True,
+            caveat="Refused unless every site sends a weighting, and save_analytics sends none.",
+        ),
+        Operation(
+            "must_match",
+            "Gives the value that every site sent, and refuses the round if they differ.",
+            lambda values, _: values[0],
+            kinds="biufcSU",
+            guard=Guard("must_match", lambda values: (values != values[0]).any(axis=0)),
+            caveat="If the sites differ, their values are written to the audit log.",
+        ),
+        Operation(
+            "pooled_variance",
+            "The population variance of the pooled records.",
+            _pooled_variance,
+            lambda _: np.dtype(np.float64),
+            kinds="iuf",
+            shapes=((3,), (1,)),
+            caveat=(
+                "The one field must hold [count, sum, sum of squares], unlike save_analytics'. "
+                "Floats that are close together for their size lose it to rounding: use describe."
+            ),
+        ),
+        Operation(
+            "median_of_values",
+            "The median of the sites' values.",
+            lambda values, _: _mean_of(median_rows(values)),
+            _inexact,
+            kinds="biuf",
+            caveat="Not the median of the pooled records: for that, use describe.",
+        ),
     )
 }
+MUST_MATCH = OPERATIONS["must_match"]
 
 AVERAGE = Operation("average", "FedAvg, in each field's own dtype.", average, weighted=True)
 MEDIAN = Operation(
@@ -166,14 +158,3 @@ def trimmed_mean(fraction: float) -> Operation:
         kinds="biuf",
         weighted=True,
     )
-
-
-_ANALYTICS_SUFFIXES = {"n": SUM, "sum": SUM, "sumsq": SUM, "nan": SUM, "min": MIN, "max": MAX}
-
-
-def suggested_operation(name: str) -> str | None:
-    """Return the operation for a name that `save_analytics` could have made. No other has one."""
-    column, _, suffix = name.rpartition("_")
-    if not column or suffix not in _ANALYTICS_SUFFIXES or fixed_operation(name):
-        return None
-    return _ANALYTICS_SUFFIXES[suffix].name

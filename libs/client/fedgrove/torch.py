@@ -101,6 +101,12 @@ class _Shared:
                     raise InvalidInput(f"{name!r} {fault}, or leave it out with `only`.")
             else:
                 ties.setdefault(_identity(value), []).append(name)
+        for tie in ties.values() if callable(only) else ():
+            if (kept := [n for n in tie if n not in chosen]) and len(kept) < len(tie):
+                raise InvalidInput(
+                    f"`only` keeps {kept[0]!r} at the site, but it is tied to "
+                    f"{next(n for n in tie if n in chosen)!r}; choose both or neither."
+                )
         self._names = {tie[0]: tie for tie in ties.values() if any(n in chosen for n in tie)}
         self.tensors: dict[str, Tensor] = {name: self._state[name] for name in self._names}
 

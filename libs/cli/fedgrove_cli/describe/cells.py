@@ -6,17 +6,15 @@ import sys
 from array import array
 from collections.abc import Collection
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
-from fedgrove.analytics.columns import label
+from fedgrove.analytics.labels import TRUTHS, label
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
 
 #: As R, pandas, SQL and spreadsheets write a missing number.
 _NO_NUMBER = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
-_TRUTHS = {"true": 1, "false": 0}
 _SPACES = " \u00a0\u202f'\u2019"
 
 
@@ -43,6 +41,11 @@ class Notation:
 
     def __init__(self, mark: str | None) -> None:
         self.mark = mark
+        self.commas_separate = False
+
+    def mark_for(self, text: str) -> str | None:
+        """Unless commas separate the cells, 1.234 is as likely to be over a thousand."""
+        return self.mark or ("point" if self.commas_separate and "," not in text else None)
 
 
 class Marks:
@@ -50,7 +53,9 @@ class Marks:
 
     def __init__(self, texts: Collection[str]) -> None:
         self.texts = {text.strip().casefold() for text in texts}
-        numbers = (parse(text, "point") for text in self.texts)
+        numbers = (
+            parse(text, "comma" if parse(text, "point") is None else "point") for text in self.texts
+        )
         self.numbers = {number for number in numbers if number is not None}
 
 
@@ -72,10 +77,9 @@ class NumberCells:
         else:
             raise self._not_a_number(row, str(cell))
 
-    def finish(self, usual_mark: str | None) -> Array:
-        """`usual_mark` is the one that the file's format implies for numbers such as 1.234."""
+    def finish(self) -> Array:
         for row, text in self._unclear:
-            if not (mark := self._notation.mark or ("," not in text and usual_mark)):
+            if not (mark := self._notation.mark_for(text)):
                 raise InvalidInput(
                     f"Row {row}, column {self._name!r}: {text!r} could be {parse(text, 'point')} "
                     f"or {parse(text, 'comma')}; give --decimal point or --decimal comma."
@@ -98,7 +102,7 @@ class NumberCells:
                 return self._unclear.append((row, text))
             self._notation.mark = "comma" if number is None else "point"
             number = other if number is None else number
-        if number is None and (number := _TRUTHS.get(folded)) is None:
+        if number is None and (number := TRUTHS.get(folded)) is None:
             raise self._not_a_number(row, text)
         return self._add_number(row, number)
 
@@ -131,11 +135,11 @@ class CategoryCells:
 
     def add(self, row: int, cell: object) -> None:
         text = "" if cell is None or cell != cell else label(cell)
-        marked = text.casefold() in self._marks.texts or (
+        spellings = text.casefold(), str(cell).strip().casefold()
+        marked = not self._marks.texts.isdisjoint(spellings) or (
             self._marks.numbers and parse(text, "point") in self._marks.numbers
         )
-        text = str(_TRUTHS.get(text.casefold(), text))
         self._labels.append(None if marked else sys.intern(text))
 
-    def finish(self, usual_mark: str | None) -> Any:
+    def finish(self) -> list[str | None]:
         return self._labels

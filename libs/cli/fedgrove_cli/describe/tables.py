@@ -2,11 +2,9 @@
 
 import csv
 import math
-import re
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -15,13 +13,12 @@ from fedgrove.errors import InvalidInput
 from fedgrove_cli.describe import headers
 from fedgrove_cli.describe.cells import CategoryCells, Marks, Notation, NumberCells
 from fedgrove_cli.describe.headers import Header, Row
+from fedgrove_cli.describe.rows import Gatherers, gather
 
-_SEPARATORS = ",;\t|"
+#: A file of one column takes the first, so that a comma in it is part of a cell.
+_SEPARATORS = "\t,;|"
 #: What spreadsheets save, the least easily mistaken first. Among more, a short file is misread.
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
-_SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|(sum|mean|average):?")
-
-Gatherers = dict[str, NumberCells | CategoryCells]
 
 
 class Form(NamedTuple):
@@ -47,9 +44,11 @@ def read(
         magic = file.read(4)
     if magic == b"\xd0\xcf\x11\xe0":
         raise InvalidInput(f"{path} is an .xls or a locked workbook; save it as .xlsx or CSV.")
-    reader = {b"PAR1": _parquet, b"PK\x03\x04": _workbook}.get(magic, _text)
-    usual_mark = reader(path, columns, form)
-    return {name: column.finish(usual_mark) for name, column in columns.items()}
+    if reader := {b"PAR1": _parquet, b"PK\x03\x04": _workbook}.get(magic):
+        reader(path, columns, form)
+    else:
+        notation.commas_separate = _text(path, columns, form) == ","
+    return {name: column.finish() for name, column in columns.items()}
 
 
 def _marks(missing: Sequence[str], wanted: list[str], others: Sequence[str]) -> dict[str, Marks]:
@@ -64,7 +63,8 @@ def _marks(missing: Sequence[str], wanted: list[str], others: Sequence[str]) -> 
     }
 
 
-def _text(path: Path, columns: Gatherers, form: Form) -> str | None:
+def _text(path: Path, columns: Gatherers, form: Form) -> str:
+    """Gather a CSV file's cells, and return its separator."""
     import charset_normalizer
 
     if not (encoding := form.encoding):
@@ -79,11 +79,10 @@ def _text(path: Path, columns: Gatherers, form: Form) -> str | None:
             found = {each: _header(_split(top, each), columns, form) for each in _SEPARATORS}
             separator = max(found, key=lambda each: found[each][:2])
             file.seek(0)
-            _gather(_split(file, separator), found[separator], columns, ragged=False)
+            gather(_split(file, separator), found[separator], columns, ragged=False)
     except (UnicodeError, LookupError) as error:
         raise InvalidInput(f"{path} cannot be read as {encoding}: {error}.") from None
-    # Where semicolons separate, 1.234 is as likely to be over a thousand.
-    return None if separator == ";" else "point"
+    return separator
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -98,7 +97,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
         raise InvalidInput(f"The row at line {start} has a stray quote ({error}).") from None
 
 
-def _workbook(path: Path, columns: Gatherers, form: Form) -> str:
+def _workbook(path: Path, columns: Gatherers, form: Form) -> None:
     import openpyxl
 
     with path.open("rb") as file, warnings.catch_warnings():
@@ -107,10 +106,9 @@ def _workbook(path: Path, columns: Gatherers, form: Form) -> str:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheet, header = _sheet(book.worksheets, columns, form)
             typed = openpyxl.load_workbook(file, read_only=True)[sheet.title]
-            _gather(_sheet_rows(sheet, typed), header, columns, ragged=True)
+            gather(_sheet_rows(sheet, typed), header, columns, ragged=True)
         except (BadZipFile, KeyError, OSError, SyntaxError) as error:
             raise InvalidInput(f"{path} is not a sound .xlsx workbook ({error}).") from None
-    return "point"
 
 
 def _sheet(sheets: Sequence[Any], columns: Gatherers, form: Form) -> tuple[Any, Header]:
@@ -137,7 +135,7 @@ def _sheet_rows(calculated: Any, typed: Any) -> Iterator[Row]:
         ]
 
 
-def _parquet(path: Path, columns: Gatherers, form: Form) -> str:
+def _parquet(path: Path, columns: Gatherers, form: Form) -> None:
     import polars as pl
 
     try:
@@ -146,11 +144,13 @@ def _parquet(path: Path, columns: Gatherers, form: Form) -> str:
             places = headers.positions(stored, list(columns))
             for place, column in zip(places, columns.values(), strict=True):
                 file.seek(0)
-                for row, cell in enumerate(pl.read_parquet(file, columns=[place]).to_series(), 1):
+                cells = pl.read_parquet(file, columns=[place]).to_series()
+                if cells.dtype == pl.Float32:  # As it prints, or -99.9 would not match its mark.
+                    cells = cells.cast(pl.String).cast(pl.Float64)
+                for row, cell in enumerate(cells, 1):
                     column.add(row, cell)
     except pl.exceptions.PolarsError as error:
         raise InvalidInput(f"{path} is not sound Parquet ({str(error).splitlines()[0]}).") from None
-    return "point"
 
 
 def _header(rows: Iterable[Row], columns: Gatherers, form: Form) -> Header:
@@ -158,29 +158,3 @@ def _header(rows: Iterable[Row], columns: Gatherers, form: Form) -> Header:
         return headers.best_header(rows, list(columns))
     widest = max(map(headers.width, islice(rows, headers.SEARCHED_ROWS)), default=0)
     return Header(len(columns) * bool(widest), widest, 0, form.names)
-
-
-def _gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: bool) -> None:
-    """A `ragged` row leaves out its last cells if they are empty, and may have notes beside it."""
-    places = list(
-        zip(headers.positions(header.cells, list(columns)), columns.values(), strict=True)
-    )
-    named = max(i for i, cell in enumerate(header.cells, 1) if not headers.is_blank(cell))
-    summaries: Counter[str] = Counter()
-    last = 0, ""
-    for number, row in islice(enumerate(rows, 1), header.row, None):
-        if (first := next(filterfalse(headers.is_blank, row), None)) is None:
-            continue
-        short, long = len(row) < named, headers.width(row[len(header.cells) :])
-        if (long and not header.row) if ragged else (short or long):
-            raise InvalidInput(
-                f"Row {number} has {len(row)} cells for {named} columns, so its values may be in "
-                "the wrong ones; correct it, or remove it if it is a note."
-            )
-        for place, column in places:
-            column.add(number, row[place] if place < len(row) else None)
-        if _SUMMARY.fullmatch(word := str(first).strip().casefold()):
-            summaries[word] += 1
-        last = number, word
-    if summaries[last[1]] == 1:  # More often, and it is a category such as "average".
-        raise InvalidInput(f"Row {last[0]} is a summary ({last[1]!r}), not a record; remove it.")

@@ -1,9 +1,8 @@
 """Reads NumPy, pandas, Polars and Arrow tables and columns, without importing their libraries."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -12,8 +11,6 @@ import numpy as np
 
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
-
-_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
 def named_columns(table: Any, only: Sequence[str] | None = None) -> dict[str, Any]:
@@ -50,6 +47,10 @@ def _pairs(table: Any) -> list[tuple[object, Any]]:
 
 def present(name: str, column: Any) -> tuple[Array, int]:
     """Return a column's values without the missing ones, and how many those are."""
+    listed = isinstance(column, list | tuple)
+    if listed and any(issubclass(each, np.ma.MaskedArray) for each in set(map(type, column))):
+        column = np.ma.concatenate(list(map(np.ma.ravel, column)))  # type: ignore[no-untyped-call]
+        listed = False
     # A library drops its own nulls first: converting them would turn integers into floats.
     drop = _dropper(column)
     size = int(np.prod(getattr(column, "shape", None) or len(column))) if drop else None
@@ -57,8 +58,10 @@ def present(name: str, column: Any) -> tuple[Array, int]:
         values = np.asarray(drop() if drop else column).reshape(-1)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInput(f"The column {name!r} is not an array: {error}") from None
-    if values.dtype.kind == "U" and isinstance(column, list | tuple):
-        values = np.array(column, object).reshape(-1)  # Or a NaN among text becomes "nan".
+    kind = values.dtype.kind
+    # In a list, a NaN among text would become "nan", and would round the large integers beside it.
+    if listed and (kind in "SU" or (kind == "f" and (np.abs(values) >= np.float64(2**53)).any())):
+        values = np.array(column, object).reshape(-1)
     size = values.size if size is None else size
     if values.dtype.hasobject:
         values = values[np.fromiter(map(_is_present, values), bool, values.size)]
@@ -101,40 +104,21 @@ def numbers(name: str, column: Any, advice: str = "") -> tuple[Array, int]:
 def _unboxed(name: str, values: Array, advice: str) -> Array:
     boxed = values.tolist()
     for value in boxed:
-        if not isinstance(value, Real | Decimal | np.bool_):
+        if not isinstance(value, Real | Decimal | np.bool_) or isinstance(value, np.timedelta64):
             raise InvalidInput(
                 f"The column {name!r} holds {repr(value)[:60]}, which is not a number; correct it "
                 f"or mark it as missing{advice}."
             )
-    whole = all(isinstance(value, Integral) and -(2**63) <= int(value) < 2**63 for value in boxed)
     try:
-        return np.array(boxed, np.int64 if whole else np.float64)
+        floats = np.array(boxed, np.float64)
     except OverflowError:
         raise InvalidInput(f"The column {name!r} holds a number beyond 1.8e308.") from None
-
-
-def label(value: object) -> str:
-    """Return a category's name. Sites that store a code as 1, 1.0, True or "1" agree on it."""
-    if isinstance(value, bool | np.bool_ | float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    encoded = value if isinstance(value, bytes) else str(value).encode(errors="replace")
-    text = unicodedata.normalize("NFC", encoded.decode(errors="replace")).rstrip("\0").strip()
-    return str(int(text[:-2])) if len(text) < 30 and _WHOLE_FLOAT.fullmatch(text) else text
-
-
-def label_counts(name: str, column: Any) -> tuple[Counter[str], int]:
-    """Return how often each category occurs, and how many values are missing or blank."""
-    values, missing = present(name, column)
-    if values.dtype.hasobject:
-        return _without_blank(Counter(map(label, values)), missing)
-    counts: Counter[str] = Counter()
-    for value, count in zip(*np.unique(values, return_counts=True), strict=True):
-        counts[label(value)] += int(count)
-    return _without_blank(counts, missing)
-
-
-def _without_blank(counts: Counter[str], missing: int) -> tuple[Counter[str], int]:
-    return counts, missing + counts.pop("", 0)
+    rounded = 2**53 <= np.abs(floats).max(initial=0) <= 2**64
+    if all(isinstance(each, Integral) or (rounded and each == int(each)) for each in boxed):
+        for dtype in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                return np.array(list(map(int, boxed)), dtype)
+    return floats
 
 
 def as_fields(entries: Any) -> dict[Any, Any]:

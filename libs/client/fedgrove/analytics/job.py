@@ -11,6 +11,7 @@ import numpy as np
 from fedgrove.analytics.categorical import describe_categories
 from fedgrove.analytics.counting import BinCounts
 from fedgrove.analytics.description import Categories, Description, Numbers
+from fedgrove.analytics.labels import alike_but_for_case
 from fedgrove.analytics.messages import Dialogue, Message, Part, counted, pack, unpack
 from fedgrove.analytics.numeric import describe_numbers
 from fedgrove.analytics.question import Question
@@ -96,6 +97,10 @@ def job(table: Any, question: Question) -> Generator[Upload, Result, Description
                 messages[name] = dialogues[name].send(pooled)
             except StopIteration as end:
                 finished[name] = end.value
+    for name, held in records.categories.items():
+        column = finished[name]
+        assert isinstance(column, Categories)
+        _warn_of_spellings(name, [*column.counts, *(question.categories[name] or ()), *held.counts])
     return Description({name: finished[name] for name in records.columns}, sites, step)
 
 
@@ -136,6 +141,17 @@ def warn_of_withheld(description: Description, min_count: int) -> None:
             f"{', '.join(map(repr, names[:10]))}{more}, so those statistics leave them out.",
             AnalyticsWarning,
             stacklevel=4,
+        )
+
+
+def _warn_of_spellings(column: str, names: list[str]) -> None:
+    """They are not merged, because the case can matter, as in the genotypes Aa and aa."""
+    if alike := alike_but_for_case(names):
+        warnings.warn(
+            f"{alike[0]!r} and {alike[1]!r} in {column!r} are counted apart; if they are one "
+            "category, spell it the same way at every site.",
+            AnalyticsWarning,
+            stacklevel=6,
         )
 
 

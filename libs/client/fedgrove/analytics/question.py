@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fedgrove.analytics.columns import label
+from fedgrove.analytics.labels import label
 from fedgrove.errors import AnalyticsWarning, InvalidInput
 
 #: Columns by name or, in a mapping, each with the categories to count or None to find them.

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fedgrove.analytics.columns import label_counts, named_columns, numbers
+from fedgrove.analytics.columns import named_columns, numbers
+from fedgrove.analytics.labels import label_counts
 from fedgrove.analytics.moments import Moments
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.scales import decimal_places

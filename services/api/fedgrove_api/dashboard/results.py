@@ -8,8 +8,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from fedgrove_aggregation import bundles
-from fedgrove_aggregation.bundles import ColumnStatistics
-from fedgrove_aggregation.operations import suggested_operation
+from fedgrove_aggregation.bundles import ColumnStatistics, suggested_operation
 from fedgrove_api.dashboard import wording
 from fedgrove_api.dashboard.places import BranchVisit
 from fedgrove_api.dashboard.slices import Slice

@@ -5,7 +5,8 @@ from uuid import UUID
 
 from fastapi import APIRouter
 
-from fedgrove_aggregation.operations import OPERATIONS, suggested_operation
+from fedgrove_aggregation.bundles import suggested_operation
+from fedgrove_aggregation.operations import OPERATIONS
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.operators.access import Operator, OwnBranch
 from fedgrove_backend import branches, layouts
