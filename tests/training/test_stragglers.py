@@ -117,7 +117,7 @@ def test_leaves_that_race_never_mix_two_generations(federation):
     assert {pair for each in seen for pair in each} == {(n, n) for n in range(1, 13)}
 
 
-def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation, caplog):
+def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation):
     branch = federation(2)
     first, second = branch.clients()
     values([first, second], 1, 1)
@@ -127,9 +127,6 @@ def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation, capl
     assert (weights, restarted.last_result.round, weights.flags.writeable) == (3, 2, True)
     assert values([first, restarted], 4, 6) == 5
     assert restarted.queue.empty()
-    assert "latest()" not in caplog.text
-    values([first, branch.leaves[1].client()], 0, 0)
-    assert caplog.text.count("past round 3") == 1
 
 
 def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(federation, operator):

@@ -15,6 +15,7 @@ from fedgrove.archives import Archive, Weights
 from fedgrove.config import APIConfig, Credentials, RunConfig, StrPath
 from fedgrove.errors import InvalidInput
 from fedgrove.notices import ResultQueue
+from fedgrove.presence import Presence
 from fedgrove.rounds import Rounds, as_id, warn_stale
 from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.events import RunStatus
@@ -53,10 +54,16 @@ class Client:
         self.output_dir = os.fspath(output_dir)
         config = api_config or APIConfig()
         config = replace(config, host=config.host or leaf.url)
-        self._transport = Transport(config, f"{leaf.id}:{leaf.session_token}")
+        if not config.host:
+            raise InvalidInput(
+                "The credentials have no `url`; add it, or pass APIConfig(host=...)."
+            )
+        credential = f"{leaf.id}:{leaf.session_token}"
+        self._transport = Transport(config, credential)
         self._rounds = Rounds(self._transport, leaf.name, run_config or RunConfig())
         #: The ids of the branch's results since this client was made.
         self.queue = ResultQueue(self._transport, self._rounds.at_start.position)
+        self._presence = Presence(self, self._transport, config, credential)
 
     def __enter__(self) -> Self:
         return self
@@ -65,6 +72,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        self._presence.end()
         self._transport.close()
 
     @overload
@@ -111,13 +119,14 @@ class Client:
         if unknown := [name for name in buffers if name not in arrays]:
             raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
         archive = Archive(arrays, weighting)
-        if weighting:
-            self._rounds.mention_missed_model()
+        restarted = bool(weighting) and self._rounds.notice_restart()
         result = self._rounds.exchange(archive, buffers, archives.read_arrays, deadline)
         assert self.last_result
+        if weighting:
+            self._presence.note_training()
         self.queue.skip(str(self.last_result.aggregation_id))
         if self.last_result.stale:
-            warn_stale()
+            warn_stale(restarted)
         if result.keys() != arrays.keys():  # Only a stale upload's layout can have gone unchecked.
             raise InvalidInput("The round's result has other fields than this leaf's model.")
         ordered = {name: result[name] for name in arrays}

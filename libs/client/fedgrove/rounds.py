@@ -13,7 +13,8 @@ from fedgrove.archives import Archive
 from fedgrove.config import RunConfig
 from fedgrove.errors import InvalidInput, RunBlocked, StaleUpdateWarning
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
-from fedgrove.progress import Reminder, logger
+from fedgrove.presence import may_hold_latest
+from fedgrove.progress import Reminder
 from fedgrove.tracing import traced
 from fedgrove.transport import Call, Deadline, Response, Transport
 from fedgrove_schema.leaf_api import (
@@ -44,14 +45,12 @@ class Rounds:
         """Take the next update to predate every result of the run, so that any makes it stale."""
         self.last_result, self._from_scratch = None, True
 
-    def mention_missed_model(self) -> None:
-        """A leaf that restarted is rarely meant to average its initial model into the run's."""
-        if self.at_start.latest and not (self.last_result or self._from_scratch):
-            logger.warning(
-                "This run is past round %d, and this client has fetched none of its results; "
-                "unless the update was trained on the newest, call latest() first.",
-                self.at_start.latest.round,
-            )
+    def notice_restart(self) -> bool:
+        """Keep the first update of a program that cannot have the run's model out of the run."""
+        if not self.at_start.latest or self.last_result or may_hold_latest(self.at_start):
+            return False
+        self.start_from_scratch()
+        return True
 
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
@@ -140,12 +139,17 @@ class Rounds:
             self.await_progress(lambda progress: progress.run_status == "start", awaited, deadline)
 
 
-def warn_stale() -> None:
+def warn_stale(restarted: bool = False) -> None:
+    why = (
+        "this program joined or restarted in mid-run without the run's model; carry on from the "
+        "current model, and next time start from `latest()`."
+        if restarted
+        else "a round closed while it was being trained; carry on from the current model. If it "
+        "keeps happening, the round's deadline is too short or its quorum too low."
+    )
     # Python shows a warning's text only once, so each gives its time.
     warnings.warn(
-        f"The update sent at {datetime.now():%H:%M:%S.%f} was left out, because a round closed "
-        "while it was being trained; carry on from the current model. If it keeps happening, the "
-        "round's deadline is too short or its quorum too low.",
+        f"The update sent at {datetime.now():%H:%M:%S.%f} was left out, because {why}",
         StaleUpdateWarning,
         stacklevel=3,
     )

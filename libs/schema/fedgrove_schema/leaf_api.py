@@ -103,6 +103,12 @@ class Progress(Run):
     position: int = Field(description="Ask for the notices after this to miss nothing.")
     lanes_closed: int
     latest: ResultInfo | None = Field(description="The newest result of the current run.")
+    took_part: bool = Field(description="This leaf sent an upload for that result.")
+    program: str | None = Field(description="This leaf's last program, unless it ended well.")
+
+
+class Program(Model):
+    program: str | None = Field(pattern=r"^[0-9a-z-]{1,64}$", description="Null once it ends well.")
 
 
 class Notices(Model):

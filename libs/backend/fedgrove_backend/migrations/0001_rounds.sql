@@ -45,6 +45,8 @@ CREATE TABLE leaves (
     -- Null once the token is revoked.
     token_hash bytea,
     last_seen_at timestamptz,
+    -- The program that trains as this leaf. It stays if that dies, and is null once it ends well.
+    program text,
     rounds_missed bigint NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     token_change bigint NOT NULL DEFAULT 0,
