@@ -3,17 +3,17 @@
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 import platformdirs
 import psutil
 from filelock import FileLock, Timeout
 from pydantic import Field
 
+from fedgrove.saving import replacing
 from fedgrove_local.errors import StackError
 from fedgrove_schema.model import Model
 from fedgrove_schema.operator_api import OperatorAccess
@@ -147,6 +147,8 @@ class DataFolder:
         try:
             return OperatorAccess.model_validate_json((self.path / "operator.json").read_bytes())
         except FileNotFoundError:
+            if self.running():
+                raise StackError("The stack is still starting; wait until it is serving.") from None
             raise StackError(f"No stack has run in {self.path}; start `fedgrove up`.") from None
 
     def set_operator_access(self, access: OperatorAccess) -> None:
@@ -168,24 +170,5 @@ class DataFolder:
 
 
 def write_private(path: Path, text: str) -> None:
-    with private_draft(path) as file:
+    with replacing(path, private=True) as file:
         file.write(f"{text}\n".encode())
-
-
-@contextmanager
-def private_draft(path: Path) -> Iterator[IO[bytes]]:
-    """Replace a file all at once, with one that only its owner can read."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-        parent = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(parent)
-        finally:
-            os.close(parent)
-    finally:
-        Path(draft).unlink(missing_ok=True)

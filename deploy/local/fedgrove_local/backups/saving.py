@@ -15,13 +15,14 @@ import asyncpg
 from minio import Minio
 from minio.error import S3Error
 
+from fedgrove.saving import replacing
 from fedgrove_backend.database import BACKUP_LOCK
 from fedgrove_backend.storage import StoredObject
 from fedgrove_local.backups import servers
 from fedgrove_local.backups.contents import DATABASE, MANIFEST, OBJECTS, Checksummed, Manifest
 from fedgrove_local.backups.servers import BUCKET, Servers
 from fedgrove_local.errors import StackError
-from fedgrove_local.folder import DataFolder, private_draft
+from fedgrove_local.folder import DataFolder
 
 _NEEDED_OBJECTS = """
     SELECT jsonb_build_object('id', u.id, 'size', size, 'crc', crc)
@@ -40,7 +41,7 @@ def save(folder: DataFolder, path: Path) -> Manifest:
     if not path.parent.is_dir():
         raise StackError(f"There is no folder {path.parent}; create it, or name another file.")
     try:
-        with private_draft(path) as file:
+        with replacing(path, private=True) as file:
             return asyncio.run(_save(folder, file, path.parent))
     except servers.FAILURES as error:
         cause = type(error).__name__
