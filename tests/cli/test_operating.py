@@ -58,3 +58,31 @@ def test_a_remote_server_is_named_in_the_environment(stack, federation, tmp_path
 
 def test_a_service_names_the_settings_that_it_lacks(tmp_path):
     assert "FEDGROVE_DATABASE_URL" in Command(tmp_path).error("serve", "aggregator")
+
+
+def test_a_refused_setting_is_named_by_its_option(cli, name):
+    assert "(--quorum): Input should be" in cli.error("branch", "create", name, "--quorum=0")
+    assert "(--min-files)" in cli.error("branch", "create", name, "--quorum=2", "--deadline=5")
+    made = cli.json("branch", "create", name, "--quorum=2", "--service=Median")
+    assert made["service"]["current"] == "median"
+
+
+def test_what_windows_makes_of_variables_files_and_pipes(stack, tmp_path, name):
+    url, key = f'"{stack.access.url}"', f'"{stack.access.api_key}"\r'
+    cli = Command(tmp_path, FEDGROVE_URL=url, FEDGROVE_API_KEY=key, PYTHONIOENCODING="cp1252")
+    (tmp_path / "model.json").write_text('{"site": "Łask"}', "utf-16")
+    cli("branch", "create", name, "--quorum=1", "--model-config=model.json")
+    assert r"\u0141" in cli("branch", "show", name)
+    cli("leaf", "create", name, "north")
+    file = tmp_path / "north.json"
+    file.write_text(file.read_text(), "utf-16")
+    cli("leaf", "rotate", name, "north")
+    cli.env["FEDGROVE_API_KEY"] = f"\u201c{stack.access.api_key}\u201d"
+    assert "copy it again" in cli.error("branch", "list")
+
+
+def test_the_status_tells_a_site_that_is_training_from_one_that_is_gone(cli, federation):
+    branch = federation(2)
+    branch.leaves[0].client()
+    status = cli("run", "status", branch.name)
+    assert "Waiting for: site-0, site-1\nNot connected: site-1\n" in status

@@ -20,7 +20,11 @@ logger = logging.getLogger(__name__)
 
 _HTTP_ERRORS = {
     400: (422, "invalid_request", "The body is not readable JSON; check its encoding."),
-    404: (404, "not_found", "There is nothing at this path; the API is described at /docs."),
+    404: (
+        404,
+        "not_found",
+        "There is nothing at this path; check the URL, or see the API at /docs.",
+    ),
     405: (405, "method_not_allowed", "This path does not take that method; see /docs."),
 }
 #: PostgreSQL's journal grows by 16 MiB at a time.

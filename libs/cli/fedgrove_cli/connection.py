@@ -15,10 +15,17 @@ if TYPE_CHECKING:
 T = TypeVar("T", "Tree", "Branch", "Leaf", "Account", "ApiKey", "Member")
 
 
+def named_server() -> tuple[str, str]:
+    """Return the environment's URL and API key. Windows' `set X="..."` keeps the quotes."""
+    names = "FEDGROVE_URL", "FEDGROVE_API_KEY"
+    url, api_key = (os.environ.get(name, "").strip().strip("\"'") for name in names)
+    return url, api_key
+
+
 def connect(data_dir: Path | None) -> "Operator":
     from fedgrove import Operator
 
-    url, api_key = os.environ.get("FEDGROVE_URL"), os.environ.get("FEDGROVE_API_KEY")
+    url, api_key = named_server()
     if url and not data_dir:
         return Operator(url, api_key or fail("FEDGROVE_URL is set; set FEDGROVE_API_KEY too."))
     from fedgrove_local import discovery

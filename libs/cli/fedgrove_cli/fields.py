@@ -9,15 +9,13 @@ import typer
 
 from fedgrove_cli.connection import connect, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
-from fedgrove_cli.output import cell, fail, print_json, print_table, report, show
+from fedgrove_cli.output import cell, fail, few, print_json, print_table, report, show
 
 if TYPE_CHECKING:
     from fedgrove import Operator
     from fedgrove_schema.operator_api import Branch, DiscoveredField, FieldVariant
 
 app = typer.Typer(name="field", help="A per-field branch's fields.", no_args_is_help=True)
-
-_MOST_NAMED = 8
 
 
 @app.command("list")
@@ -34,7 +32,7 @@ def list_fields(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = 
             "name": field.name,
             "shape": variant.shape,
             "dtype": variant.dtype,
-            "sent_by": _few([names.get(leaf, str(leaf)) for leaf in variant.leaves], 4) or None,
+            "sent_by": few([names.get(leaf, str(leaf)) for leaf in variant.leaves], 4) or None,
             "operation": field.operation,
             "suggested": None if field.operation else field.suggested,
             "fault": _fault(field, [names.get(i, str(i)) for i in everyone - set(field.leaves)]),
@@ -63,7 +61,7 @@ def assign(
             fail(f"{pair!r} is not FIELD=OPERATION; see `fedgrove field operations`.")
         chosen[name] = operation.strip().lower()
     operator, found, saved = _open(data_dir, branch)
-    _save(operator, found, branch, saved | chosen, f"Saved {_few(list(chosen))}.", as_json)
+    _save(operator, found, branch, saved | chosen, f"Saved {few(list(chosen))}.", as_json)
     for each in operator.operations():
         if each.caveat and each.name in chosen.values():
             typer.echo(f"Note on {each.name}: {each.caveat}", err=True)
@@ -94,7 +92,7 @@ def unassign(
     if unknown := [name for name in names if name not in saved]:
         fail(f"{unknown[0]!r} has no operation to remove; see `fedgrove field list`.")
     kept = {name: saved[name] for name in saved.keys() - names}
-    _save(operator, found, branch, kept, f"Removed {_few(names)}.", as_json)
+    _save(operator, found, branch, kept, f"Removed {few(names)}.", as_json)
 
 
 @app.command()
@@ -154,22 +152,22 @@ def _fault(field: "DiscoveredField", lacking: list[str]) -> str | None:
     if not field.leaves:
         return "sent by no leaf"
     if field.partial:
-        return f"not sent by {_few(sorted(lacking), 4)}"
+        return f"not sent by {few(sorted(lacking), 4)}"
     return "the leaves differ" if field.variants else None
 
 
 def _next_step(branch: str, found: "Branch", fields: list["DiscoveredField"]) -> str:
     steps, quoted = [], shlex.quote(branch)
     if odd := [field.name for field in fields if field.partial or field.variants]:
-        steps.append(f"At the sites, make every leaf send {_few(odd)} alike; no operation helps.")
+        steps.append(f"At the sites, make every leaf send {few(odd)} alike; no operation helps.")
     absent = [field.name for field in fields if not field.leaves]
     if absent and len(absent) < len(fields):
-        steps.append(f"No leaf sent {_few(absent)}: fedgrove field unassign {quoted} FIELD...")
+        steps.append(f"No leaf sent {few(absent)}: fedgrove field unassign {quoted} FIELD...")
     blank = [field for field in fields if not field.operation and not field.partial]
     if any(field.suggested for field in blank):
         steps.append(f"Save the suggestions: fedgrove field accept {quoted}")
     if own := [field.name for field in blank if not field.suggested]:
-        steps.append(f"Decide on {_few(own)}: fedgrove field assign {quoted} FIELD=OPERATION...")
+        steps.append(f"Decide on {few(own)}: fedgrove field assign {quoted} FIELD=OPERATION...")
     return "\n".join([*steps, f"{'Then' if steps else 'Next'}: {_resume(branch, found)}"])
 
 
@@ -177,8 +175,3 @@ def _resume(branch: str, found: "Branch") -> str:
     if found.run_status == "start":
         return "have the leaves upload."
     return f"fedgrove run start {shlex.quote(branch)}"
-
-
-def _few(names: list[str], most: int = _MOST_NAMED) -> str:
-    more = f" and {len(names) - most:,} more" if names[most:] else ""
-    return ", ".join(map(cell, names[:most])) + more

@@ -61,7 +61,7 @@ def create(
 def list_leaves(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """List the sites, with when each was last seen and how many rounds it missed."""
     operator, found = open_branch(data_dir, branch)
-    columns = ["name", "id", "last_seen_at", "rounds_missed", "uploaded", "revoked"]
+    columns = ["name", "id", "connected", "last_seen_at", "rounds_missed", "uploaded", "revoked"]
     show(
         list(operator.leaves(found.id)), as_json, columns, "No leaves yet: `fedgrove leaf create`."
     )
@@ -80,7 +80,7 @@ def rotate(
 
     operator, found, leaf = _open_leaf(data_dir, branch, site)
     file = out / credentials_file(leaf.name)
-    if file.exists() and str(leaf.id).encode() not in file.read_bytes():
+    if file.exists() and _leaf_id_in(file) != str(leaf.id):
         fail(f"{file} is not this leaf's, and would be overwritten; choose a folder with --out.")
     with replacing(file, private=True) as credentials:
         credentials.write(_contents(operator.rotate_leaf(found.id, leaf.id)))
@@ -110,6 +110,15 @@ def _open_leaf(
 ) -> tuple["Operator", "Branch", "Leaf"]:
     operator, found = open_branch(data_dir, branch)
     return operator, found, choose(list(operator.leaves(found.id)), site, "leaf")
+
+
+def _leaf_id_in(file: Path) -> str | None:
+    from fedgrove import Credentials, InvalidInput
+
+    try:
+        return Credentials.from_file(file).id
+    except InvalidInput:
+        return None
 
 
 def _contents(leaf: "LeafCredentials") -> bytes:

@@ -1,5 +1,6 @@
 """The `fedgrove` command. Commands import what they need when they run, so help is quick."""
 
+import io
 import sys
 from importlib.util import find_spec
 
@@ -17,6 +18,7 @@ from fedgrove_cli import (
     results,
     runs,
     serving,
+    settings,
     simulate,
     stacks,
     trees,
@@ -49,6 +51,8 @@ for commands in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe cannot hold every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except Exception as error:
@@ -60,11 +64,13 @@ def main() -> None:
 
 def _explained(error: Exception) -> str | None:
     """Return one line for a failure that is not a bug."""
-    from fedgrove.errors import FedgroveError
+    from fedgrove.errors import FedgroveError, ServerError
     from fedgrove_local.errors import StackError
 
     if isinstance(error, ModuleNotFoundError) and not find_spec("fastapi"):
         return "This command needs the server's parts: pip install 'fedgrove[server]'."
+    if isinstance(error, ServerError) and error.status == 422:
+        return settings.with_options(str(error))
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return str(error) if isinstance(error, FedgroveError | StackError | TimeoutError) else None

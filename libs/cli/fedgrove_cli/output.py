@@ -44,6 +44,11 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     typer.echo(tabulate(cells, headers="keys", disable_numparse=True))
 
 
+def few(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(map(cell, names[:most])) + more
+
+
 def cell(value: object) -> str:
     """Return a value as text that a terminal cannot take for a command."""
     match value:

@@ -8,7 +8,7 @@ import typer
 
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
-from fedgrove_cli.output import cell, print_json, report
+from fedgrove_cli.output import cell, few, print_json, report
 
 if TYPE_CHECKING:
     from fedgrove_schema.events import RunStatus
@@ -53,10 +53,11 @@ def status(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False
     last = next(operator.aggregations(found.id), None)
     last = last if last and last.run_number == found.run_number else None
     awaited = [leaf.name for leaf in leaves if not leaf.uploaded]
+    away = [leaf.name for leaf in leaves if not (leaf.uploaded or leaf.connected)]
     uploaded, needed = len(leaves) - len(awaited), found.service.files_per_aggregation
     if as_json:
         run = found.model_dump(include={"run_status", "run_number"})
-        lane = {"uploaded": uploaded, "needed": needed, "waiting_for": awaited}
+        lane = {"uploaded": uploaded, "needed": needed, "waiting_for": awaited, "away": away}
         return print_json(run | lane | {"last_aggregation": last})
     typer.echo(f"Run {found.run_number} is {_STATES[found.run_status]}.")
     if last:
@@ -65,9 +66,10 @@ def status(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False
     if last and last.refusal:
         typer.echo(f"{last.refusal.reason}: {last.refusal.remedy}")
     if found.run_status != "stop":
-        more = f" and {len(awaited) - _MOST_NAMED} more" if len(awaited) > _MOST_NAMED else ""
         typer.echo(f"The open round has {uploaded} of {needed} uploads.")
-        typer.echo(f"Waiting for: {', '.join(awaited[:_MOST_NAMED]) or 'nobody'}{more}")
+        typer.echo(f"Waiting for: {few(awaited, _MOST_NAMED) or 'nobody'}")
+        if away:
+            typer.echo(f"Not connected: {few(away, _MOST_NAMED)}")
     return _warn_of_quorum(needed, len(leaves))
 
 

@@ -1,6 +1,7 @@
 """The options that make up a branch's settings."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,9 +9,20 @@ import typer
 
 from fedgrove_cli.output import fail
 
+_PACING = {
+    "files_per_aggregation": "--quorum",
+    "input_expiry_time_s": "--input-expiry",
+    "results_expiry_time_s": "--results-expiry",
+    "round_deadline_s": "--deadline",
+    "min_files": "--min-files",
+}
+
 Service = Annotated[
     str | None,
-    typer.Option(help="average, median, trimmed-mean, maml, fedopt or per-field."),
+    typer.Option(
+        callback=lambda name: name and name.lower(),
+        help="average, median, trimmed-mean, maml, fedopt or per-field.",
+    ),
 ]
 Quorum = Annotated[
     int | None,
@@ -44,14 +56,8 @@ def pacing(
     min_files: int | None,
 ) -> dict[str, Any]:
     """Return the options that were given, under the API's names."""
-    named = {
-        "files_per_aggregation": quorum,
-        "input_expiry_time_s": input_expiry,
-        "results_expiry_time_s": results_expiry,
-        "round_deadline_s": deadline,
-        "min_files": min_files,
-    }
-    return {name: value for name, value in named.items() if value is not None}
+    given = quorum, input_expiry, results_expiry, deadline, min_files
+    return {name: value for name, value in zip(_PACING, given, strict=True) if value is not None}
 
 
 def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
@@ -73,10 +79,11 @@ def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict
 
 
 def read_model_config(path: Path | None) -> dict[str, Any] | None:
-    if path is None:
-        return None
-    try:
-        config = json.loads(path.read_bytes())  # From bytes, it reads UTF-16 and BOMs.
-    except (ValueError, RecursionError) as error:
-        fail(f"{path} is not JSON: {error}.")
-    return config if isinstance(config, dict) else fail(f"{path} must hold a JSON object.")
+    from fedgrove.config import read_json_object
+
+    return read_json_object(path, 'write it as in {"epochs": 5}') if path else None
+
+
+def with_options(message: str) -> str:
+    """Follow each of the API's names in a message with the option that sets it."""
+    return re.sub(rf"\b({'|'.join(_PACING)})\b", lambda m: f"{m[0]} ({_PACING[m[0]]})", message)

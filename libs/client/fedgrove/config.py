@@ -15,6 +15,18 @@ StrPath = str | os.PathLike[str]
 _SOURCE = "a leaf's credentials come from `fedgrove leaf create`"
 
 
+def read_json_object(path: StrPath, remedy: str) -> dict[str, Any]:
+    try:
+        values = json.loads(Path(path).read_bytes())  # From bytes, it reads UTF-16 and BOMs.
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{path} is not JSON ({error}); {remedy}.") from None
+    if not isinstance(values, dict):
+        raise InvalidInput(f"{path} is not a JSON object; {remedy}.")
+    return values
+
+
 @dataclass(frozen=True)
 class Credentials:
     id: str
@@ -37,6 +49,10 @@ class Credentials:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        if "api_key" in values and "session_token" not in values:
+            raise InvalidInput(
+                f"These are an operator's credentials, to be kept secret; {_SOURCE}."
+            )
         given = {f.name: values[f.name] for f in fields(cls) if values.get(f.name) is not None}
         if missing := [f.name for f in fields(cls) if f.default is MISSING and f.name not in given]:
             raise InvalidInput(f"The credentials lack {', '.join(missing)}; {_SOURCE}.")
@@ -44,13 +60,7 @@ class Credentials:
 
     @classmethod
     def from_file(cls, path: StrPath) -> Self:
-        try:
-            values = json.loads(Path(path).read_bytes())  # From bytes, it reads UTF-16 and BOMs.
-        except ValueError as error:
-            raise InvalidInput(f"{path} is not JSON ({error}); {_SOURCE}.") from None
-        if not isinstance(values, dict):
-            raise InvalidInput(f"{path} is not a JSON object; {_SOURCE}.")
-        return cls.from_dict(values)
+        return cls.from_dict(read_json_object(path, _SOURCE))
 
 
 @dataclass(frozen=True)

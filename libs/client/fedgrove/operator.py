@@ -10,7 +10,7 @@ from uuid import UUID
 from pydantic import ValidationError
 
 from fedgrove import archives, transfers
-from fedgrove.config import APIConfig, StrPath
+from fedgrove.config import APIConfig, StrPath, read_json_object
 from fedgrove.errors import InvalidInput
 from fedgrove.rounds import as_id
 from fedgrove.transport import Call, Transport
@@ -43,15 +43,19 @@ class Operator:
 
     def __init__(self, url: str, api_key: str, api_config: APIConfig | None = None) -> None:
         config = replace(api_config or APIConfig(outage_s=30), host=url)
-        self._transport = Transport(config, api_key.strip())
+        api_key = api_key.strip()
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise InvalidInput("The API key holds a character that no key has; copy it again.")
+        self._transport = Transport(config, api_key)
 
     @classmethod
     def from_file(cls, path: StrPath) -> Self:
         """Connect with the `operator.json` that `fedgrove up` writes in its data folder."""
+        remedy = "give the operator.json in the data folder of `fedgrove up`"
         try:
-            access = OperatorAccess.model_validate_json(Path(path).read_bytes())
+            access = OperatorAccess.model_validate(read_json_object(path, remedy))
         except ValidationError:
-            raise InvalidInput(f"{path} is not a JSON object with `url` and `api_key`.") from None
+            raise InvalidInput(f"{path} lacks `url` or `api_key`; {remedy}.") from None
         return cls(access.url, access.api_key)
 
     def __enter__(self) -> Self:

@@ -22,6 +22,12 @@ class DecimalMark(StrEnum):
     COMMA = "comma"
 
 
+_INTERRUPTED = (
+    "\nInterrupted. What was sent stays in its round; run the command again, at every site if they "
+    "had all begun."
+)
+
+
 @app.command()
 def describe(
     file: Annotated[Path, typer.Argument(dir_okay=False, help="CSV, Excel (.xlsx) or Parquet.")],
@@ -106,7 +112,11 @@ def describe(
             accounts = job.rehearse(table, question)
             return print_json(accounts) if as_json else rehearsal.show(accounts)
         with Client(credentials) as client:
-            description = federated.describe(client, table, question, timeout, log)
+            try:
+                description = federated.describe(client, table, question, timeout, log)
+            except KeyboardInterrupt:
+                typer.echo(_INTERRUPTED, err=True)
+                raise
     report(description.to_dict(), as_json, f"{description}\nWhat this site sent is in {log}.")
     return pictures.save(description, plot) if plot else None
 

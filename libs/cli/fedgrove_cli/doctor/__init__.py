@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedgrove_cli.connection import named_server
 from fedgrove_cli.doctor.findings import Finding
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import cell, print_json
@@ -60,7 +61,7 @@ def doctor(
 def _deployment(data_dir: Path | None, config: "APIConfig") -> Iterator[Finding]:
     from fedgrove_cli.doctor import callers
 
-    url, api_key = os.environ.get("FEDGROVE_URL"), os.environ.get("FEDGROVE_API_KEY", "")
+    url, api_key = named_server()
     settings: dict[str, str] | None = {} if os.environ.get("FEDGROVE_DATABASE_URL") else None
     if data_dir or not (url or settings is not None):
         if not (stack := _local_stack(data_dir)):
