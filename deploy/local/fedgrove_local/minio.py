@@ -1,14 +1,12 @@
 """MinIO, as a part of the stack."""
 
-import shutil
 import threading
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from fedgrove_local.folder import DataFolder
+from fedgrove_local.minio_upkeep import keep_tidy
 from fedgrove_local.parts import Part, answers, server_env
 from fedgrove_local.ports import LOOPBACK
 from fedgrove_local.supervisor import Supervisor
@@ -45,17 +43,4 @@ class MinIO:
             Part("minio", command, env, home, ("minio",)),
             partial(answers, f"{self.url}/minio/health/cluster"),
         )
-        trash = home / "data" / ".minio.sys" / "tmp" / ".trash"
-        threading.Thread(target=_keep_empty, args=[trash], daemon=True).start()
-
-
-def _keep_empty(trash: Path) -> None:
-    """MinIO keeps what is deleted for five minutes, in which large models can fill a disk.
-
-    Its own setting for that takes effect only once the first five have passed.
-    """
-    while True:
-        time.sleep(0.2)
-        with suppress(OSError):
-            for item in trash.iterdir():
-                shutil.rmtree(item) if item.is_dir() else item.unlink()
+        threading.Thread(target=keep_tidy, args=[home / "data"], daemon=True).start()
