@@ -1,6 +1,5 @@
 """How leaves reach the stack: its address, and what keeps their traffic private on the way."""
 
-import ipaddress
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 
 from fedgrove_local.errors import StackError
 from fedgrove_local.ports import LOOPBACK
+from fedgrove_schema.loopback import is_loopback
 
 _WILDCARDS = {"": LOOPBACK, "0.0.0.0": LOOPBACK, "::": "::1"}
 
@@ -27,7 +27,7 @@ class Entrance:
         """Raise unless tokens and uploads stay private, and leaves are given a URL that works."""
         if self.tls_key and not self.tls_cert:
             raise StackError("--tls-key needs its certificate; give --tls-cert too.")
-        if not (self.tls_cert or self.behind_proxy or _is_loopback(self.host)):
+        if not (self.tls_cert or self.behind_proxy or is_loopback(self.host)):
             raise StackError(
                 f"Plain HTTP on {self.host} would expose tokens and uploads to the network; give "
                 "--tls-cert and --tls-key, or --behind-proxy if a proxy in front ends TLS."
@@ -50,7 +50,7 @@ class Entrance:
 
     def operator_url(self, port: int) -> str:
         """Return the URL for commands, which check a certificate's name as leaves do."""
-        direct = not self.tls_cert and (self.host in _WILDCARDS or _is_loopback(self.host))
+        direct = not self.tls_cert and (self.host in _WILDCARDS or is_loopback(self.host))
         return self.local_url(port) if direct or not self.public_url else self.public_url
 
     def settings(self) -> dict[str, str]:
@@ -70,16 +70,9 @@ class Entrance:
             raise StackError(
                 f"--public-url {text!r} is not a URL; give one like https://fedgrove.example.org."
             )
-        local = _is_loopback(url.hostname or "") and not (self.tls_cert or self.behind_proxy)
+        local = is_loopback(url.hostname or "") and not (self.tls_cert or self.behind_proxy)
         if url.scheme == "http" and not local:
             raise StackError(f"--public-url {text} is plain HTTP; begin it with https://.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _check_certificate(cert: Path, key: Path | None) -> None:

@@ -5,6 +5,7 @@ import random
 import socket
 
 from fedgrove_local.errors import StackError
+from fedgrove_schema.loopback import socket_options
 
 LOOPBACK = "127.0.0.1"
 # Below the ports that outgoing connections take, so none is taken while its server restarts.
@@ -15,12 +16,15 @@ def listen(host: str, port: int) -> socket.socket:
     """Open the port that leaves see. It stays open while the processes behind it come and go."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=4096)
+        listener = socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown address"
         raise StackError(
             f"Cannot listen on port {port} of {host} ({cause}); choose another --port or --host."
         ) from None
+    for option in socket_options(host):
+        listener.setsockopt(*option)
+    return listener
 
 
 def free_port() -> int:
