@@ -10,7 +10,7 @@ import pytest
 from fedgrove import UploadDropped
 from fedgrove.errors import ResultExpired
 from tests.support.federation import data, failure, npz
-from tests.support.servers import BUCKET, objects, s3, sql
+from tests.support.servers import BUCKET, local_copy, objects, s3, sql
 from tests.support.sockets import opened, ticket_of
 from tests.support.waiting import eventually
 
@@ -30,6 +30,7 @@ ROT = {"rotten values": ("part.1", -50), "rotten metadata": ("xl.meta", 40)}
 
 
 def harm(stack, name, how):
+    local_copy(stack, name).unlink(missing_ok=True)
     store = s3(stack)
     if how in ROT:
         (file,) = (stack.folder.path / "minio" / "data" / BUCKET / name).rglob(ROT[how][0])

@@ -33,3 +33,8 @@ def s3(stack):
 
 def objects(stack):
     return {item.object_name for item in s3(stack).list_objects(BUCKET, recursive=True)}
+
+
+def local_copy(stack, object_id):
+    """Where one service leaves another a copy of an object."""
+    return stack.folder.path / "spools" / str(object_id)

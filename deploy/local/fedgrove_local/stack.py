@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import psutil
+
 from fedgrove_local import discovery, minio, ports, postgres, welcome
 from fedgrove_local.entrance import Entrance
 from fedgrove_local.folder import DataFolder, Process, Running
@@ -143,10 +145,13 @@ class _Stack:
         own = {f"FEDGROVE_{name}": value for name, value in settings.items()}
         # Spools go beside the data: the usual temporary folder may be held in memory.
         spools = str(self._folder.subfolder("spools"))
+        folders = {"TMPDIR": spools, "FEDGROVE_HANDOVER_DIR": spools}
+        # Past a tenth of the memory, Linux would write the copies to the disk.
+        room = {"FEDGROVE_HANDOVER_BYTES": str(psutil.virtual_memory().total // 16)}
         return Part(
             f"{services[0]}-{replica}" if services else verb,
             [*FEDGROVE, verb, *services],
-            {**os.environ, **self._settings, **own, "TMPDIR": spools},
+            {**room, **os.environ, **self._settings, **own, **folders},
             cwd=self._folder.path,
             names=services,
             inherits=[self._listener.fileno()] if "LISTEN_FD" in settings else [],

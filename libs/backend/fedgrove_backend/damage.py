@@ -9,7 +9,6 @@ import contextlib
 from uuid import uuid4
 
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
-from fedgrove_backend.storage_link import Body
 from fedgrove_schema.problems import Unavailable
 
 #: So many that a bad network cannot plausibly fail each of these reads and none of the probes.
@@ -44,7 +43,7 @@ def _readable_bytes(store: ObjectStore, stored: StoredObject, span: range) -> in
 
 def _probe(store: ObjectStore) -> None:
     probe = StoredObject(id=uuid4(), size=1, crc=0)
-    store.put(probe.id, Body(b"\0"))
+    store.put(probe.id, b"\0")
     try:
         with store.open(probe, 0, 1) as reply:
             reply.read_into(memoryview(bytearray(1)))

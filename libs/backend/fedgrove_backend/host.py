@@ -62,7 +62,7 @@ async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings:
         await _await_database(backend)
         services = [build(backend) for build in builders.values()]
         chores = [chore for service in services for chore in service.chores]
-        chores.append(every(30, backend.store.spools.clear))
+        chores += [every(30, backend.store.spools.clear), every(5, backend.store.handover.expire)]
         if any(service.hears_notices for service in services):
             backend.bus.listen("notice.*", backend.wakeups.hear)
             backend.bus.listen("uploads.replaced", backend.wakeups.hear)

@@ -2,64 +2,45 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cached_property
 from types import TracebackType
-from typing import Self
-from uuid import UUID, uuid4
+from typing import Self, TypeVar
+from uuid import uuid4
 
 from isal.isal_zlib import crc32
 
-from fedgrove_backend.spool import Spool, Spools
+from fedgrove_backend.spool import Spool
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
-from fedgrove_backend.storage_link import Body
+from fedgrove_backend.storage_link import Spooled
 from fedgrove_schema.problems import Unavailable
+
+T = TypeVar("T")
 
 PART_BYTES = 16 * 1024**2  # S3 takes up to 10,000 parts, so an object can reach 160 GiB.
 _GATHER_BYTES = 128 * 1024
-
-
-class _Part:
-    """One part, gathered in a spool unless it is small."""
-
-    def __init__(self, spools: Spools) -> None:
-        self.size = 0
-        self._spools = spools
-        self._spool: Spool | None = None
-        self._tail = bytearray()
-
-    def add(self, data: memoryview) -> None:
-        if len(self._tail) + len(data) <= _GATHER_BYTES:
-            self._tail += data
-        else:
-            self._spool = self._spool or self._spools.borrow()
-            self._spool.write(self._tail, self.size - len(self._tail))
-            self._spool.write(data, self.size)
-            self._tail = bytearray()
-        self.size += len(data)
-
-    def put(self, store: ObjectStore, object_id: UUID, **query: str) -> str:
-        body = Body(self._tail, self._spool, self.size - len(self._tail))
-        etag = store.put(object_id, body, **query)
-        if self._spool:
-            self._spools.give_back(self._spool)
-        return etag
+#: With two, the store takes in one part while it waits for its disk to flush the other.
+_MOST_IN_FLIGHT = 2
 
 
 class ObjectWriter:
-    """Sends one part while the next one fills.
+    """Sends parts while the next one fills.
 
     Only whole parts are sent, so a slow sender holds no connection or thread of the store's.
     Unless `finish` succeeds, nothing is left behind.
     """
 
-    def __init__(self, store: ObjectStore) -> None:
-        self._store = store
-        self._id = uuid4()
+    def __init__(self, store: ObjectStore, expected_bytes: int = 0) -> None:
+        """An object that turns out to be of about the expected size is also handed over."""
+        self._store, self._id = store, uuid4()
         self._size = self._crc = 0
-        self._part = _Part(store.spools)
+        self._copy = store.handover.reserve(expected_bytes) if expected_bytes else None
+        #: Parts take turns in so many places in the spool.
+        self._places = max(-(-self._copy.capacity // PART_BYTES) if self._copy else 0, 2)
+        #: The last few bytes, which are not worth a write yet.
+        self._gathered = bytearray()
         self._upload_id: str | None = None
-        self._etags: list[str] = []
-        self._sending: asyncio.Future[None] | None = None
+        self._etags: list[asyncio.Future[str]] = []
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,54 +48,72 @@ class ObjectWriter:
     async def __aexit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        with contextlib.suppress(Unavailable):
-            await self._sent()
         if self._upload_id:
+            await asyncio.gather(*self._etags, return_exceptions=True)
             with contextlib.suppress(Unavailable):
                 await self._store.run(self._store.abandon_parts, self._id, self._upload_id)
 
     async def write(self, data: bytes | memoryview) -> None:
         view = memoryview(data)
         self._crc = crc32(view, self._crc)
-        self._size += len(view)
         while view:
-            if self._part.size == PART_BYTES:
-                await self._sent()
-                self._sending = self._store.run(self._send_part, self._part)
-                self._part = _Part(self._store.spools)
-            room = PART_BYTES - self._part.size
-            self._part.add(view[:room])
-            view = view[room:]
+            if self._filled == PART_BYTES:
+                await self._send_part()
+            room = PART_BYTES - self._filled
+            piece, view = view[:room], view[room:]
+            if len(self._gathered) + len(piece) <= _GATHER_BYTES:
+                self._gathered += piece
+            else:
+                self._spool.write(piece, self._flush().span.stop)
+            self._size += len(piece)
 
     async def finish(self) -> StoredObject:
-        await self._sent()
-        await self._store.run(self._send_last, self._part)
+        store = self._store
+        if self._etags:
+            await self._send_part()
+            etags = await asyncio.gather(*self._etags)
+            await self._run(store.join_parts, self._id, self._upload_id, etags)
+            self._upload_id = None
+        elif self._copy or self._size > len(self._gathered):
+            await store.run(store.put, self._id, self._flush())
+        else:
+            await store.run(store.put, self._id, self._gathered)
+        if self._copy and self._size <= self._copy.capacity:
+            store.handover.offer(self._copy, self._id, self._size)
+        elif not self._copy and self._size > len(self._gathered):
+            store.spools.give_back(self._spool)
         return StoredObject(id=self._id, size=self._size, crc=self._crc)
 
-    async def _sent(self) -> None:
-        sending, self._sending = self._sending, None
-        if sending:
-            await sending
+    @cached_property
+    def _spool(self) -> Spool:
+        return self._copy or self._store.spools.borrow()
 
-    def _send_part(self, part: _Part) -> None:
-        with _lost_parts():
-            self._upload_id = self._upload_id or self._store.begin_parts(self._id)
-            where = {"uploadId": self._upload_id, "partNumber": str(len(self._etags) + 1)}
-            self._etags.append(part.put(self._store, self._id, **where))
+    @property
+    def _filled(self) -> int:
+        return self._size - len(self._etags) * PART_BYTES
 
-    def _send_last(self, part: _Part) -> None:
-        if self._upload_id is None:
-            part.put(self._store, self._id)
-            return
-        self._send_part(part)
-        with _lost_parts():
-            self._store.join_parts(self._id, self._upload_id, self._etags)
-        self._upload_id = None
+    def _flush(self) -> Spooled:
+        """Return the part so far."""
+        start = len(self._etags) % self._places * PART_BYTES
+        stop = start + self._filled
+        self._spool.write(self._gathered, stop - len(self._gathered))
+        self._gathered = bytearray()
+        return Spooled(self._spool, range(start, stop))
 
+    async def _send_part(self) -> None:
+        """Return once the next part's place in the spool is free."""
+        store, part, most = self._store, self._flush(), min(self._places - 1, _MOST_IN_FLIGHT)
+        self._upload_id = self._upload_id or await self._run(store.begin_parts, self._id)
+        if len(self._etags) >= most:
+            await self._etags[-most]
+        where = {"uploadId": self._upload_id, "partNumber": str(len(self._etags) + 1)}
+        self._etags.append(self._run(store.put, self._id, part, where))
 
-@contextlib.contextmanager
-def _lost_parts() -> Iterator[None]:
-    try:
-        yield
-    except LostObject:
-        raise Unavailable("The object store lost a write in progress; try again.") from None
+    def _run(self, call: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        def for_parts() -> T:
+            try:
+                return call(*arguments)
+            except LostObject:
+                raise Unavailable("The object store lost a write in progress; try again.") from None
+
+        return self._store.run(for_parts)

@@ -3,7 +3,7 @@
 from typing import Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, FilePath, SecretStr, ValidationInfo, field_validator
+from pydantic import DirectoryPath, Field, FilePath, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1024**3
@@ -37,6 +37,17 @@ class Settings(BaseSettings):
     storage_secret_key: SecretStr = Field(description="The S3 secret key.")
     storage_bucket: str = Field("fedgrove", description="A bucket that holds nothing else.")
     storage_region: str = Field("us-east-1", description="The bucket's region.")
+    handover_dir: DirectoryPath | None = Field(
+        None,
+        description="A private local folder, shared by the API and the aggregator, in which each "
+        "leaves the other a copy of what it has just stored. `fedgrove up` sets it.",
+    )
+    handover_bytes: int = Field(
+        GIB,
+        ge=0,
+        description="The most that one process keeps there. `fedgrove up` allows a "
+        "sixteenth of the memory.",
+    )
     secret: SecretStr = Field(
         min_length=32, description="Signs download links. The same on every replica."
     )

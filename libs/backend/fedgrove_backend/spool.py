@@ -1,21 +1,26 @@
-"""Unnamed temporary files, which keep bytes in transit out of a process's memory."""
+"""Temporary files, which keep bytes in transit out of a process's memory."""
 
+import io
 import os
 import socket
+import ssl
 import tempfile
 import weakref
 from collections import deque
 
+from isal.isal_zlib import crc32
+
 _MOST_IDLE = 64
 _LARGEST_KEPT_BYTES = 128 * 1024**2
+_PIECE_BYTES = 256 * 1024
 
 
 class Spool:
-    """A file that is gone once nothing refers to it. Threads may use different parts at once."""
+    """A file that is closed once nothing refers to it. Threads may use different parts at once."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._fd = self._file.fileno()
+    def __init__(self, file: io.FileIO | None = None) -> None:
+        self._file = file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.fd = self._file.fileno()
         weakref.finalize(self, self._file.close)
         self.extent = 0
 
@@ -23,20 +28,31 @@ class Spool:
         view = memoryview(data)
         self.extent = max(self.extent, offset + len(view))
         while view:
-            written = os.pwrite(self._fd, view, offset)
+            written = os.pwrite(self.fd, view, offset)
             view, offset = view[written:], offset + written
 
     def read(self, count: int, offset: int) -> bytes:
-        return os.pread(self._fd, count, offset)
+        return os.pread(self.fd, count, offset)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
-        if os.preadv(self._fd, [buffer], offset) != len(buffer):
+        if os.preadv(self.fd, [buffer], offset) != len(buffer):
             raise EOFError("read past the end of a spool")
 
-    def send(self, connection: socket.socket, count: int) -> None:
-        """Send the first bytes. They must not change until the other end has read them."""
-        self._file.seek(0)
-        connection.sendfile(self._file, 0, count)
+    def crc(self, size: int) -> int:
+        crc, piece = 0, memoryview(bytearray(min(size, _PIECE_BYTES)))
+        for offset in range(0, size, _PIECE_BYTES):
+            self.read_into(piece[: size - offset], offset)
+            crc = crc32(piece[: size - offset], crc)
+        return crc
+
+    def send(self, connection: socket.socket, span: range) -> None:
+        """Send some bytes. They must not change until the other end has read them."""
+        if span and not isinstance(connection, ssl.SSLSocket):
+            connection.sendfile(self._file, span.start, len(span))
+            return
+        # Here `sendfile` would read from the file's position, which threads share.
+        for offset in span[::_PIECE_BYTES]:
+            connection.sendall(self.read(min(span.stop - offset, _PIECE_BYTES), offset))
 
 
 class Spools:

@@ -17,6 +17,7 @@ from minio import Minio
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 
+from fedgrove_backend.handover import Handover
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.spool import Spools
 from fedgrove_backend.storage_link import Body, Link, Reply, outage
@@ -62,6 +63,7 @@ class ObjectStore:
             http_client=self._http,
         )
         self.spools = Spools()
+        self.handover = Handover(settings.handover_dir, settings.handover_bytes)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="storage")
 
     def run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
@@ -101,9 +103,9 @@ class ObjectStore:
             if not self._s3.bucket_exists(self._bucket):
                 raise Unavailable("The bucket does not exist; run `fedgrove migrate`.")
 
-    def put(self, object_id: UUID, body: Body, **query: str) -> str:
+    def put(self, object_id: UUID, body: Body, part: Mapping[str, str] | None = None) -> str:
         """Store an object, or one part of it, and return its ETag."""
-        with self._request("PUT", object_id, query, body=body) as reply:
+        with self._request("PUT", object_id, part or {}, body=body) as reply:
             reply.read()
             return reply.headers["ETag"]
 
@@ -117,7 +119,7 @@ class ObjectStore:
             part = ElementTree.SubElement(listing, "Part")
             ElementTree.SubElement(part, "PartNumber").text = str(number)
             ElementTree.SubElement(part, "ETag").text = etag
-        body = Body(ElementTree.tostring(listing))
+        body = ElementTree.tostring(listing)
         with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as reply:
             _answer(reply, "ETag")  # S3 may fail this call after it has sent a 200.
 
@@ -175,13 +177,13 @@ class ObjectStore:
         object_id: UUID,
         query: Mapping[str, str],
         headers: Mapping[str, str] | None = None,
-        body: Body | None = None,
+        body: Body = b"",
     ) -> Reply:
         # A presigned request leaves its body unsigned, which saves hashing it.
         url = self._s3.get_presigned_url(
             method, self._bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
         )
-        reply = self._link.send(method, urlsplit(url), headers or {}, body or Body())
+        reply = self._link.send(method, urlsplit(url), headers or {}, body)
         if reply.status < 300:
             return reply
         with reply:

@@ -13,20 +13,22 @@ from typing import NamedTuple, Self
 from urllib.parse import SplitResult
 
 from urllib3.util import wait_for_read
+from urllib3.util.connection import create_connection
 
 from fedgrove_backend.spool import Spool
+from fedgrove_schema.loopback import socket_options
 from fedgrove_schema.problems import Unavailable
 
 _CONNECT_S, _SILENCE_S = 3, 20
 _MOST_IDLE = 40
 
 
-class Body(NamedTuple):
-    """The start of a spool, and then bytes from memory."""
+class Spooled(NamedTuple):
+    spool: Spool
+    span: range
 
-    tail: bytes | bytearray = b""
-    spool: Spool | None = None
-    spooled: int = 0
+
+Body = bytes | bytearray | Spooled
 
 
 class Reply:
@@ -78,16 +80,17 @@ class Link:
             connection = self._borrow(url)
             on_failure.callback(connection.close)
             connection.putrequest(method, f"{url.path}?{url.query}", skip_host=True)
-            length = {} if method == "GET" else {"Content-Length": body.spooled + len(body.tail)}
+            size = len(body.span if isinstance(body, Spooled) else body)
+            length = {} if method == "GET" else {"Content-Length": size}
             for name, value in {"Host": url.netloc, **length, **headers}.items():
                 connection.putheader(name, str(value))
             connection.endheaders()
             # A store that turns a request down may hang up first; its answer says why.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-                if body.spool:
-                    body.spool.send(connection.sock, body.spooled)
-                if body.tail:
-                    connection.send(body.tail)
+                if isinstance(body, Spooled):
+                    body.spool.send(connection.sock, body.span)
+                elif body:
+                    connection.send(body)
             reply = Reply(connection, self._idle)
             on_failure.pop_all()
             return reply
@@ -104,9 +107,11 @@ class Link:
             return connection
         if url.scheme == "https":
             connection = http.client.HTTPSConnection(url.netloc, timeout=_CONNECT_S, context=_tls())
+            connection.connect()
         else:
-            connection = http.client.HTTPConnection(url.netloc, timeout=_CONNECT_S)
-        connection.connect()
+            connection = http.client.HTTPConnection(url.netloc)
+            address, options = (connection.host, connection.port), socket_options(connection.host)
+            connection.sock = create_connection(address, _CONNECT_S, socket_options=options)
         connection.sock.settimeout(_SILENCE_S)
         return connection
 

@@ -104,6 +104,10 @@ class Layout:
         return offsets
 
     @cached_property
+    def nbytes(self) -> int:
+        return sum(field.nbytes for field in self.fields)
+
+    @cached_property
     def digest(self) -> str:
         """Identifies this very layout."""
         return hashlib.sha256(self.as_json.encode()).hexdigest()

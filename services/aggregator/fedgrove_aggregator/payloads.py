@@ -1,6 +1,9 @@
 """Reads windows of a stored payload, and verifies it once all of it has been read."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +13,15 @@ from fedgrove_aggregation.plan import Segment
 from fedgrove_backend.spool import Spool
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
 from fedgrove_backend.storage_link import Reply
-from fedgrove_schema.layout import Array, DType, Layout
+from fedgrove_schema.layout import Array, DType, Layout, name_order
+from fedgrove_schema.problems import Unavailable
 
 #: Skipping this much of a response costs about as much as another request.
 _WORTH_SKIPPING_BYTES = 1024**2
 _SKIPPED = memoryview(bytearray(_WORTH_SKIPPING_BYTES))  # Written by all, and read by none.
-READ_AHEAD_BYTES = 1024**2
+_READ_AHEAD_BYTES = 1024**2
+#: Each request that stays open costs the store a few megabytes.
+_MOST_STREAMS = 16
 
 
 class Extent(NamedTuple):
@@ -45,19 +51,16 @@ def extents(layout: Layout, window: Sequence[Segment]) -> list[Extent]:
     return sorted(found, key=lambda extent: extent.offset)
 
 
-class Payload:
+Targets = list[tuple[int, memoryview]]
+
+
+class Payload(ABC):
     """Its methods block, and one thread uses it at a time."""
 
-    def __init__(
-        self, store: ObjectStore, stored: StoredObject, layout: Layout, streamed: bool = False
-    ) -> None:
-        """One request serves all windows of a payload that is `streamed`, front to back."""
-        self.layout = layout
-        self._store, self._stored, self._streamed = store, stored, streamed
-        self._crc = 0
-        self._reply: Reply | None = None
-        #: What the reply has yet to give.
-        self._coming = range(0)
+    def __init__(self, stored: StoredObject, layout: Layout) -> None:
+        self.layout, self._stored = layout, stored
+        #: The checksum's share of the earlier runs of consecutive bytes, and the current run's.
+        self._crc = self._run_crc = self._run_stop = 0
 
     def read(self, wanted: Sequence[Extent], rows: Sequence[Array]) -> None:
         """Fill this payload's row of each segment."""
@@ -69,9 +72,9 @@ class Payload:
             targets.append((offset, place.view(np.uint8).data))
         self._fill(targets)
         for offset, target in targets:
-            # A CRC is linear, so each range adds its share, in whatever order they are read.
-            after = self._stored.size - offset - len(target)
-            self._crc ^= crc32_combine(crc32(target), 0, after)
+            if offset != self._run_stop:
+                self._end_run()
+            self._run_crc, self._run_stop = crc32(target, self._run_crc), offset + len(target)
         for wide, values in narrow:
             wide[:] = values
 
@@ -80,10 +83,81 @@ class Payload:
         return not wanted
 
     def verify(self) -> None:
+        self._end_run()
         if self._crc != self._stored.crc:
             raise LostObject(f"object {self._stored.id} fails its checksum")
 
-    def _fill(self, targets: list[tuple[int, memoryview]]) -> None:
+    def _end_run(self) -> None:
+        # A CRC is linear, so each run adds its share, in whatever order they are read.
+        self._crc ^= crc32_combine(self._run_crc, 0, self._stored.size - self._run_stop)
+        self._run_crc = 0
+
+    @abstractmethod
+    def _fill(self, targets: Targets) -> None: ...
+
+
+def open_payloads(
+    store: ObjectStore,
+    stack: AsyncExitStack,
+    sources: Sequence[tuple[StoredObject, Layout]],
+    window_bytes: int,
+) -> list[Payload]:
+    """Choose the cheapest way to read each, given how much of it a window takes."""
+    is_in_order, payloads = cache(_is_in_order), list[Payload]()
+
+    @cache
+    def read_ahead_spool() -> Spool:
+        spool = store.spools.borrow()
+        # Not after an error or a cancellation, when a thread may still be writing to it.
+        stack.push(lambda failure, *_: None if failure else store.spools.give_back(spool))
+        return spool
+
+    for place, (stored, layout) in enumerate(sources):
+        if copy := store.handover.take(stored.id, stored.size):
+            payloads.append(_HandedOver(stored, layout, copy))
+        elif window_bytes < min(_READ_AHEAD_BYTES, stored.size):
+            payloads.append(_ReadAhead(stored, layout, store, read_ahead_spool(), place))
+        else:
+            streamed = len(sources) <= _MOST_STREAMS and is_in_order(layout)
+            payloads.append(_Fetched(stored, layout, store, streamed))
+    return payloads
+
+
+def _is_in_order(layout: Layout) -> bool:
+    return list(layout.by_name) == sorted(layout.by_name, key=name_order)
+
+
+class _HandedOver(Payload):
+    def __init__(self, stored: StoredObject, layout: Layout, copy: Spool) -> None:
+        super().__init__(stored, layout)
+        self._copy = copy
+
+    def holds(self, wanted: Sequence[Extent]) -> bool:
+        return True
+
+    def verify(self) -> None:
+        try:
+            super().verify()
+        except LostObject:  # A copy is taken only once, so the next attempt asks the store.
+            raise Unavailable(f"The local copy of object {self._stored.id} is damaged.") from None
+
+    def _fill(self, targets: Targets) -> None:
+        for offset, target in targets:
+            self._copy.read_into(target, offset)
+
+
+class _Fetched(Payload):
+    def __init__(
+        self, stored: StoredObject, layout: Layout, store: ObjectStore, streamed: bool
+    ) -> None:
+        """One request serves all windows of a payload that is `streamed`, front to back."""
+        super().__init__(stored, layout)
+        self._store, self._streamed = store, streamed
+        self._reply: Reply | None = None
+        #: What the reply has yet to give.
+        self._coming = range(0)
+
+    def _fill(self, targets: Targets) -> None:
         for nearby in _neighbourhoods(targets):
             start, stop = nearby[0][0], nearby[-1][0] + len(nearby[-1][1])
             if self._reply is None or start != self._coming.start or stop > self._coming.stop:
@@ -100,41 +174,39 @@ class Payload:
                 self._reply.close()
 
 
-class ReadAheadPayload(Payload):
+class _ReadAhead(Payload):
     """For a crowded lane, whose windows are too thin to be worth a request to each payload.
 
-    It fetches `READ_AHEAD_BYTES` at a time into its own place in a spool.
+    It fetches `_READ_AHEAD_BYTES` at a time into its own place in a spool.
     """
 
     def __init__(
-        self, store: ObjectStore, stored: StoredObject, layout: Layout, spool: Spool, place: int
+        self, stored: StoredObject, layout: Layout, store: ObjectStore, spool: Spool, place: int
     ) -> None:
-        super().__init__(store, stored, layout)
-        self._spool, self._base = spool, place * READ_AHEAD_BYTES
+        super().__init__(stored, layout)
+        self._store, self._spool, self._base = store, spool, place * _READ_AHEAD_BYTES
         self._held = range(0)
 
     def holds(self, wanted: Sequence[Extent]) -> bool:
         return all(each.offset in self._held for each in wanted)
 
-    def _fill(self, targets: list[tuple[int, memoryview]]) -> None:
+    def _fill(self, targets: Targets) -> None:
         for offset, target in targets:
             while target:
                 if offset not in self._held:
-                    self._fetch(offset - offset % READ_AHEAD_BYTES)
+                    self._fetch(offset - offset % _READ_AHEAD_BYTES)
                 count = min(len(target), self._held.stop - offset)
                 self._spool.read_into(target[:count], self._base + offset - self._held.start)
                 offset, target = offset + count, target[count:]
 
     def _fetch(self, start: int) -> None:
-        span = range(start, min(start + READ_AHEAD_BYTES, self._stored.size))
+        span = range(start, min(start + _READ_AHEAD_BYTES, self._stored.size))
         for offset, piece in self._store.pieces(self._stored, span):
             self._spool.write(piece, self._base + offset - start)
         self._held = span
 
 
-def _neighbourhoods(
-    targets: list[tuple[int, memoryview]],
-) -> Iterator[list[tuple[int, memoryview]]]:
+def _neighbourhoods(targets: Targets) -> Iterator[Targets]:
     first = 0
     for index, (offset, target) in enumerate(targets, 1):
         if (

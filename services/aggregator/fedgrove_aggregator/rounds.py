@@ -14,19 +14,16 @@ from fedgrove_aggregation.operations import MUST_MATCH
 from fedgrove_aggregation.plan import Plan, slot_layout
 from fedgrove_aggregation.services import FIXED, Method, method_for
 from fedgrove_aggregator.jobs import Job
-from fedgrove_aggregator.payloads import READ_AHEAD_BYTES, Payload, ReadAheadPayload
+from fedgrove_aggregator.payloads import Payload, open_payloads
 from fedgrove_aggregator.windows import WINDOW_BYTES, Inputs, combine
 from fedgrove_backend.branches import RunState
 from fedgrove_backend.object_writer import ObjectWriter
 from fedgrove_backend.storage import ObjectStore, StoredObject
 from fedgrove_backend.telemetry import span
-from fedgrove_schema.archive.writer import ArchiveWriter
-from fedgrove_schema.layout import Layout, name_order
+from fedgrove_schema.archive.writer import ArchiveWriter, archive_bytes
+from fedgrove_schema.layout import Layout
 from fedgrove_schema.refusals import Refusal
 from fedgrove_schema.services import Learning
-
-#: Each request that stays open costs the store a few megabytes.
-_MOST_STREAMS = 16
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,8 @@ async def aggregate(store: ObjectStore, job: Job) -> Combined | Refusal:
     faults = Faults([upload.sender for upload in uploads])
     async with AsyncExitStack() as stack:
         sources = [(upload.payload, upload.sender.layout) for upload in uploads]
-        inputs = Inputs(_payloads(store, stack, sources), _state(store, job))
+        share = WINDOW_BYTES // (len(sources) + 1)
+        inputs = Inputs(open_payloads(store, stack, sources, share), _state(store, stack, job))
         combiner = Combiner(weights, method.step, steps)
         written = await _write(store, plan, inputs, combiner, faults, lost=bool(misfits))
     if written is None:
@@ -93,9 +91,13 @@ async def aggregate(store: ObjectStore, job: Job) -> Combined | Refusal:
 
 async def _repeat_model(store: ObjectStore, job: Job) -> Combined:
     """Publish the run's model again, by passing it through as a lane of one."""
-    model, run = _state(store, job)[0], job.branch.run
-    plan = Plan([model.layout], Method(lambda _: MUST_MATCH))
-    written = await _write(store, plan, Inputs([model]), Combiner(np.ones(1)), Faults([]))
+    run, layout = job.branch.run, job.model_layout
+    assert run.model
+    assert layout
+    plan = Plan([layout], Method(lambda _: MUST_MATCH))
+    async with AsyncExitStack() as stack:
+        inputs = Inputs(open_payloads(store, stack, [(run.model, layout)], WINDOW_BYTES))
+        written = await _write(store, plan, inputs, Combiner(np.ones(1)), Faults([]))
     assert written is not None, "a model that was published has no faults"
     after = run.model_copy(update={"rounds": run.rounds + 1})
     return Combined(written.result, after, None, skipped=True)
@@ -113,9 +115,14 @@ async def _write(
     async with AsyncExitStack() as stack:
         stack.enter_context(span("combine"))
         archive = ArchiveWriter(plan.result.fields)
-        count = 2 + combiner.step.slot_count if combiner.step else 1
+        sizes = [archive_bytes(plan.result.fields)]
+        if combiner.step:
+            sizes += [
+                plan.result.nbytes,
+                *[slot_layout(plan.result).nbytes] * combiner.step.slot_count,
+            ]
         result, *state = [
-            await stack.enter_async_context(ObjectWriter(store)) for _ in range(count)
+            await stack.enter_async_context(ObjectWriter(store, size)) for size in sizes
         ]
         async for blocks in combine(store, plan, inputs, combiner, faults):
             for block in () if lost or faults else blocks:
@@ -130,28 +137,10 @@ async def _write(
             return _Written(await result.finish(), [await writer.finish() for writer in state])
 
 
-def _payloads(
-    store: ObjectStore, stack: AsyncExitStack, sources: list[tuple[StoredObject, Layout]]
-) -> list[Payload]:
-    share = WINDOW_BYTES // (len(sources) + 1)
-    if share >= min(READ_AHEAD_BYTES, sources[0][0].size):
-        in_order = {layout: _is_in_order(layout) for layout in {each for _, each in sources}}
-        few = len(sources) <= _MOST_STREAMS
-        return [Payload(store, *source, few and in_order[source[1]]) for source in sources]
-    spool = store.spools.borrow()
-    # Not after an error or a cancellation, when a thread may still be writing to it.
-    stack.push(lambda failure, *_: None if failure else store.spools.give_back(spool))
-    return [ReadAheadPayload(store, *source, spool, place) for place, source in enumerate(sources)]
-
-
-def _state(store: ObjectStore, job: Job) -> list[Payload]:
+def _state(store: ObjectStore, stack: AsyncExitStack, job: Job) -> list[Payload]:
     run, layout = job.branch.run, job.model_layout
     if run.model is None or layout is None:
         return []
     slots = slot_layout(layout)
     kept = [(run.model, layout), *((slot, slots) for slot in run.slots)]
-    return [Payload(store, *source, streamed=True) for source in kept]
-
-
-def _is_in_order(layout: Layout) -> bool:
-    return list(layout.by_name) == sorted(layout.by_name, key=name_order)
+    return open_payloads(store, stack, kept, WINDOW_BYTES)

@@ -5,7 +5,7 @@ import contextlib
 import time
 import weakref
 from collections.abc import AsyncIterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from uuid import UUID
 
 from fastapi import Response
@@ -17,6 +17,7 @@ from fedgrove_api.results.records import Result
 from fedgrove_backend import audit, branches
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.damage import check_readable
+from fedgrove_backend.spool import Spool
 from fedgrove_backend.storage import LostObject, StoredObject
 from fedgrove_schema.leaf_api import MAX_WAIT_S, RESULT_HEADER
 from fedgrove_schema.problems import Expired, Unavailable
@@ -38,11 +39,15 @@ class _Copy:
         self.stored = stored
         self.used_at = time.monotonic()
         self._store, self._doubt_s = backend.store, backend.settings.lease_s
-        self._spool = self._store.spools.borrow()
-        weakref.finalize(self, self._store.spools.give_back, self._spool)
+        self._handed_over = self._store.handover.take(stored.id, stored.size)
         self._ready = self._crc = 0
         self._fetching: asyncio.Future[None] | None = None
         self.lost = False
+
+    @cached_property
+    def _spool(self) -> Spool:
+        weakref.finalize(self, self._store.spools.give_back, spool := self._store.spools.borrow())
+        return spool
 
     def read(self, offset: int, most: int) -> bytes:
         return self._spool.read(min(most, self._ready - offset), offset)
@@ -63,6 +68,13 @@ class _Copy:
                 await asyncio.sleep(0.25)
 
     async def _advance(self) -> None:
+        local, self._handed_over, size = self._handed_over, None, self.stored.size
+        if local:
+            small = size <= _SHARED_BYTES  # Waking a thread would cost more.
+            crc = local.crc(size) if small else await asyncio.to_thread(local.crc, size)
+            if crc == self.stored.crc:
+                self._spool, self._ready = local, size
+                return
         try:
             await self._store.run(self._fetch)
         except Unavailable:
@@ -84,7 +96,7 @@ class _Copy:
         self._crc, self._ready = crc, stop
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=4)
 def _whole(copy: _Copy) -> bytes:
     """Return a small result as one object, which all its readers share."""
     return copy.read(0, copy.stored.size)

@@ -127,7 +127,7 @@ class _Receiver:
 
     async def _store(self, leaf: Leaf, form: Form, declared: Declared, sdk: SdkMetadata) -> Arrival:
         intake = Intake(self._backend.settings, sdk.buffers)
-        async with ObjectWriter(self._backend.store) as writer:
+        async with ObjectWriter(self._backend.store, form.declared_bytes()) as writer:
             await _pour(form, declared, intake, writer)
             resend_key, contents = declared.verify(), intake.finish()
             payload = await writer.finish()
