@@ -1,6 +1,5 @@
 """The way to a server: its URL, the proxy in between, and whom to trust."""
 
-import ipaddress
 import os
 import ssl
 import urllib.request
@@ -12,6 +11,7 @@ from urllib3.util import Url, create_urllib3_context, make_headers, parse_url
 
 from fedgrove.config import APIConfig
 from fedgrove.errors import InvalidInput
+from fedgrove_schema.loopback import is_loopback, socket_options
 
 
 def server_url(config: APIConfig) -> Url:
@@ -25,7 +25,7 @@ def server_url(config: APIConfig) -> Url:
             f"{host!r} is not a server's URL; give one like https://fedgrove.example.org, in the "
             "credentials' `url` or as APIConfig(host=...)."
         )
-    if url.scheme == "http" and config.ssl and not _is_loopback(url.host):
+    if url.scheme == "http" and config.ssl and not is_loopback(url.host):
         raise InvalidInput(
             f"{url} is plain HTTP to another machine, which would expose the token and the "
             "uploads; use https://, or on a network that you trust pass APIConfig(ssl=False)."
@@ -37,7 +37,7 @@ def proxy_for(url: Url, config: APIConfig) -> Url | None:
     assert url.scheme
     if config.proxies is not None:
         proxies = config.proxies
-    elif url.scheme == "http" and _is_loopback(url.host or ""):
+    elif url.scheme == "http" and is_loopback(url.host or ""):
         return None  # A proxy would read the token, and could not reach this machine's loopback.
     else:
         proxies = (
@@ -71,7 +71,8 @@ def connections(url: Url, config: APIConfig) -> urllib3.PoolManager:
     proxy = proxy_for(url, config)
     tls = trust(config) if url.scheme == "https" else None
     if proxy is None:
-        return urllib3.PoolManager(maxsize=4, ssl_context=tls)
+        options = socket_options(url.host or "")
+        return urllib3.PoolManager(maxsize=4, ssl_context=tls, socket_options=options)
     if proxy.scheme not in ("http", "https"):
         raise InvalidInput(f"A {proxy.scheme} proxy is not supported; use an HTTP one.")
     return urllib3.ProxyManager(
@@ -81,10 +82,3 @@ def connections(url: Url, config: APIConfig) -> urllib3.PoolManager:
         ssl_context=tls,
         proxy_ssl_context=trust(config) if proxy.scheme == "https" else None,
     )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
