@@ -23,7 +23,7 @@ class Replica:
         self._command = [*FEDGROVE, "serve", name, *(["notifier"] if name == "api" else [])]
         self._env = {**os.environ, **stack.running.settings, **settings}
         self._env |= {"FEDGROVE_HOST": LOOPBACK, "FEDGROVE_PORT": str(port)}
-        self.log = stack.folder.path / "logs" / f"{name}-{port}.log"
+        self.log = stack.folder.subfolder("logs") / f"{name}-{port}.log"
         self._child, self._closing, self._lock = None, False, threading.Lock()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
         self._keeper.start()
