@@ -5,6 +5,7 @@ from uuid import UUID
 from fastapi import Response
 
 from fedgrove_api.dashboard.pages import SignedIn, page_router
+from fedgrove_api.dashboard.slices import older
 from fedgrove_api.operators import accounts, keys
 from fedgrove_schema.accounts import MIN_PASSWORD
 from fedgrove_schema.operator_api import MAX_PAGE
@@ -31,5 +32,6 @@ async def account(account_id: UUID, visit: SignedIn) -> Response:
 @router.get("/accounts")
 async def all_accounts(visit: SignedIn, before: UUID | None = None) -> Response:
     found = (await accounts.list_accounts(visit.caller, visit.backend, _A_PAGE + 1, before)).data
-    older = found[_A_PAGE - 1].id if found[_A_PAGE:] else None
-    return await visit.render("accounts.html", accounts=found[:_A_PAGE], before=before, older=older)
+    return await visit.render(
+        "accounts.html", accounts=found[:_A_PAGE], before=before, older=older(found, _A_PAGE)
+    )

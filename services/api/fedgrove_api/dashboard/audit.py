@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field
 from fedgrove_api.dashboard.entries import FAMILIES, sentence
 from fedgrove_api.dashboard.pages import SignedIn, Visit, page_router
 from fedgrove_api.dashboard.places import AtBranch, AtTree
+from fedgrove_api.dashboard.slices import older
 from fedgrove_api.operators import audit
 from fedgrove_api.operators.audit import AuditFilter, Place
 from fedgrove_schema.model import Model, Name
@@ -77,7 +78,7 @@ async def _respond(visit: Visit, frame: str, place: Place, form: _Form) -> Respo
         entries=[(entry, sentence(entry), _detail(entry)) for entry in found[:_A_PAGE]],
         families=FAMILIES,
         form=form,
-        older=found[_A_PAGE - 1].id if found[_A_PAGE:] else None,
+        older=older(found, _A_PAGE),
     )
 
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from fedgrove_api.dashboard import refusals, results
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.places import AtBranch, BranchVisit
-from fedgrove_api.dashboard.slices import PageNumber, Slice
+from fedgrove_api.dashboard.slices import PageNumber, Slice, older
 from fedgrove_api.dashboard.trends import by_metric
 from fedgrove_api.operators import aggregations
 from fedgrove_api.results.cache import ResultCache
@@ -38,9 +38,8 @@ async def summaries(visit: BranchVisit, limit: int, before: UUID | None = None) 
 @router.get("")
 async def all_rounds(visit: AtBranch, before: UUID | None = None) -> Response:
     found = await summaries(visit, _A_PAGE + 1, before)
-    older = found[_A_PAGE - 1].id if found[_A_PAGE:] else None
     return await visit.render(
-        "branch_rounds.html", rounds=found[:_A_PAGE], before=before, older=older
+        "branch_rounds.html", rounds=found[:_A_PAGE], before=before, older=older(found, _A_PAGE)
     )
 
 

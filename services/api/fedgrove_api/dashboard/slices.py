@@ -1,8 +1,8 @@
-"""One page of a list that is already in memory."""
+"""One page of a list: by its number if the list is in memory, and otherwise by a cursor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Query
 
@@ -22,3 +22,8 @@ class Slice(Generic[T]):
         pages = max(-(-len(rows) // size), 1)
         number = min(number, pages)
         return Slice(rows[(number - 1) * size : number * size], number, pages, len(rows))
+
+
+def older(found: Sequence[Any], size: int) -> object:
+    """Return the id at which the next page begins, given a page's rows and any one after them."""
+    return found[size - 1].id if found[size:] else None

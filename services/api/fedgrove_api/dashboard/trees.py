@@ -8,6 +8,7 @@ from fastapi import Response
 
 from fedgrove_api.dashboard.pages import SignedIn, page_router
 from fedgrove_api.dashboard.places import AtTree
+from fedgrove_api.dashboard.slices import older
 from fedgrove_api.operators import members, trees
 from fedgrove_backend.database import Queryable
 from fedgrove_schema.accounts import ROLES
@@ -26,7 +27,7 @@ async def home(visit: SignedIn, before: UUID | None = None) -> Response:
         trees=shown,
         branches=await _branches(visit.backend.pool, [tree.id for tree in shown]),
         before=before,
-        older=shown[-1].id if shown != found else None,
+        older=older(found, _TREES_A_PAGE),
     )
 
 
