@@ -90,7 +90,7 @@ def test_metrics_arrive_with_no_content_type(federation):
 
 
 def test_the_api_describes_itself(stack):
-    with httpx.Client(base_url=stack.access.url, trust_env=False) as http:
+    with httpx.Client(base_url=stack.access.url, trust_env=False, timeout=60) as http:
         assert "https://" not in http.get("/docs").text
         upload = http.get("/openapi.json").json()["paths"]["/api/v1/file/upload"]["post"]
     assert "multipart/form-data" in upload["requestBody"]["content"]

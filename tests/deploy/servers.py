@@ -5,7 +5,6 @@ import contextlib
 import os
 import shutil
 import signal
-import threading
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ from fedgrove_local.rabbitmq import RabbitMQ
 from fedgrove_local.supervisor import Supervisor
 from tests.deploy.certificates import Certificates
 from tests.deploy.tools import tool
+from tests.support.loops import BackgroundLoop
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class _RabbitMQWithTls(RabbitMQ):
                 f"listeners.ssl.1 = 127.0.0.1:{self.tls_port}\n"
                 f"ssl_options.certfile = {self.certificates.cert}\n"
                 f"ssl_options.keyfile = {self.certificates.key}\n"
+                "default_queue_type = quorum\n"  # As on a cluster. Other tests have classic ones.
             )
 
 
@@ -53,16 +54,12 @@ class Servers:
     @contextlib.contextmanager
     def running(self):
         weed = tool("weed")
-        loop = asyncio.new_event_loop()
-        thread = threading.Thread(target=loop.run_forever)
-        thread.start()
+        loop = BackgroundLoop()
         try:
-            asyncio.run_coroutine_threadsafe(self._start(weed), loop).result()
+            loop.call(self._start(weed), timeout_s=None)  # It may first install the servers.
             yield self
         finally:
-            asyncio.run_coroutine_threadsafe(self._supervisor.stop(), loop).result()
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
+            loop.close(self._supervisor.stop())
             shutil.rmtree(self._folder.path)
             for path in self._sockets:
                 path.unlink(missing_ok=True)

@@ -15,10 +15,11 @@ from fedgrove_local.background import background_stack
 from fedgrove_local.parts import signal_when_orphaned
 from fedgrove_local.ports import LOOPBACK, free_port
 from tests.deploy.certificates import Certificates
-from tests.deploy.tools import ROOT, tool
+from tests.deploy.tools import tool
 from tests.deploy.training import Pair, connect, make_branch
 from tests.support.command import Command
 from tests.support.federation import data
+from tests.support.pages import code_blocks
 from tests.support.visitor import Visitor
 from tests.support.waiting import eventually
 
@@ -41,7 +42,7 @@ def proxied(tmp_path_factory):
     with ExitStack() as resources:
         arguments = ["--behind-proxy", f"--public-url={url}"]
         stack = resources.enter_context(background_stack(arguments=arguments))
-        (site,) = re.findall(r"```caddy\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S)
+        (site,) = code_blocks("deploy.md", "caddy")
         site = site.replace("fedgrove.example.org {", f"{url} {{\n tls cert.pem key.pem")
         site = site.replace("127.0.0.1:8642", stack.access.url)
         (folder / "Caddyfile").write_text(site.replace("{\n", CONFINED, 1))

@@ -2,13 +2,12 @@
 
 import asyncio
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from fedgrove_local.install import download
+from tests.support.pages import ROOT
 
-ROOT = Path(__file__).parents[2]
 _PREFIX = ROOT / ".venv-tools"
 _PINS = [
     "caddy ==2.11.2",

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import itertools
-import threading
 from urllib.parse import urlsplit
 
 from fedgrove_local.ports import LOOPBACK
+from tests.support.loops import BackgroundLoop
 
 
 class Cut(bytes):
@@ -24,15 +24,13 @@ class Proxy:
         self.delay_s = 0
         #: Each is called with a piece and returns what to pass on, which may be a `Cut`.
         self.to_server = self.to_client = _unchanged
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._server = self._call(asyncio.start_server(self._join, LOOPBACK, 0, limit=2**20))
+        self._loop = BackgroundLoop()
+        self._server = self._loop.call(asyncio.start_server(self._join, LOOPBACK, 0, limit=2**20))
         port = self._server.sockets[0].getsockname()[1]
         self.url = urls[0].replace(f"{LOOPBACK}:{self._ports[0]}", f"{LOOPBACK}:{port}")
 
     def cut(self):
-        self._call(self._cut())
+        self._loop.call(self._cut())
 
     def redirect(self, url):
         self._ports = [urlsplit(url).port]
@@ -43,13 +41,7 @@ class Proxy:
         self.to_server = self.to_client = _unchanged
 
     def close(self):
-        self._call(self._close())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def _call(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+        self._loop.close(self._close())
 
     async def _cut(self):
         for writer in self._writers:

@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -32,7 +33,10 @@ def test_status_lists_every_process(cli):
 
 
 def test_every_port_is_on_loopback_and_the_secrets_are_private(stack):
-    sockets = [each for process in family(stack) for each in process.net_connections()]
+    sockets = []
+    for process in family(stack):
+        with suppress(psutil.NoSuchProcess):  # PostgreSQL's children come and go.
+            sockets += process.net_connections()
     assert {each.laddr.ip for each in sockets if not each.raddr} <= {"127.0.0.1", "::1"}
     for name in ("operator.json", "secrets.json", "running.json"):
         assert stat.S_IMODE((stack.folder.path / name).stat().st_mode) == 0o600

@@ -7,11 +7,11 @@ import asyncio
 import contextlib
 import re
 import socket
-import threading
 from base64 import b64encode
 from urllib.parse import urlsplit
 
-LOOPBACK = "127.0.0.1"
+from fedgrove_local.ports import LOOPBACK
+from tests.support.loops import BackgroundLoop
 
 
 class Front:
@@ -26,10 +26,8 @@ class Front:
         self.cuts_long_polls = False
         self.cuts = 0
         self._traps, self._forgotten, self._writers = [], set(), set()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._server = self._call(asyncio.start_server(self._serve, LOOPBACK, 0, ssl=tls))
+        self._loop = BackgroundLoop()
+        self._server = self._loop.call(asyncio.start_server(self._serve, LOOPBACK, 0, ssl=tls))
         (listener,) = self._server.sockets
         # Or the kernel would take a whole upload in, and its sender never feel a stall.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 18)
@@ -40,10 +38,7 @@ class Front:
         return self
 
     def __exit__(self, *_):
-        self._call(self._close())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._loop.close(self._close())
 
     def cut_after(self, log, count):
         """Cut the connection that takes `log`, `sent` or `received`, past `count` more bytes."""
@@ -53,14 +48,11 @@ class Front:
         self._traps.append((log, len(log) + count, seconds))
 
     def cut_all(self):
-        self._call(self._abort())
+        self._loop.call(self._abort())
 
     def forget_all(self):
         """Drop what the open connections carry from now on, and tell neither end."""
         self._forgotten |= self._writers
-
-    def _call(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(60)
 
     async def _abort(self):
         for writer in self._writers:
@@ -68,8 +60,10 @@ class Front:
 
     async def _close(self):
         self._server.close()
-        await self._abort()
-        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        # A connection that was accepted a moment ago has yet to be listed.
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await self._abort()
+            await asyncio.wait(others, timeout=0.1)
 
     async def _admit(self, reader, writer):
         return True
