@@ -28,6 +28,11 @@ def test_the_newline_that_echo_leaves_in_a_secret_changes_nothing(monkeypatch):
     assert read(monkeypatch, GOOD | echoed) == read(monkeypatch, GOOD)
 
 
+def test_the_case_of_the_public_urls_scheme_changes_nothing(monkeypatch):
+    settings = read(monkeypatch, GOOD | {"FEDGROVE_PUBLIC_URL": "HTTPS://fedgrove.example.org"})
+    assert settings.public_url == "https://fedgrove.example.org"
+
+
 @pytest.mark.parametrize(
     ("name", "value", "remedy"),
     [
@@ -39,6 +44,7 @@ def test_the_newline_that_echo_leaves_in_a_secret_changes_nothing(monkeypatch):
         ("BROKER_URL", "amqps://fedgrove:[hidden]@127.0.0.1:1/", "percent-encode"),
         ("STORAGE_URL", "https://127.0.0.1:1/bucket", "FEDGROVE_STORAGE_BUCKET"),
         ("SECRET", "hidden", "32"),
+        ("PUBLIC_URL", "fedgrove.example.org", "https://"),
     ],
 )
 def test_a_bad_one_is_named_and_not_shown(monkeypatch, capsys, name, value, remedy):

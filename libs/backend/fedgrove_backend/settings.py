@@ -114,6 +114,17 @@ class Settings(BaseSettings):
         3600, gt=0, description="How long an object may exist before a row refers to it."
     )
 
+    @field_validator("public_url")
+    @classmethod
+    def _check_public_url(cls, url: str | None) -> str | None:
+        """Its scheme decides whether the dashboard's cookie may travel in the clear."""
+        if url is None:
+            return None
+        scheme, _, rest = url.partition("://")
+        if scheme.lower() not in ("https", "http") or not rest:
+            raise ValueError("it must be a URL like https://fedgrove.example.org")
+        return f"{scheme.lower()}://{rest}"
+
     @field_validator("database_url", "broker_url", "storage_url")
     @classmethod
     def _check_url(cls, url: SecretStr | str, info: ValidationInfo) -> SecretStr | str:
