@@ -9,7 +9,8 @@ import sys
 import aio_pika
 import pytest
 
-from fedgrove_local.folder import DataFolder, Process, Running
+from fedgrove_local.folder import DataFolder, Running
+from fedgrove_local.processes import Process
 from tests.deploy.manifests import of_kind
 from tests.deploy.tools import ROOT, output
 from tests.deploy.training import train_through_restarts

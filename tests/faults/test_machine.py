@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from fedgrove_local.background import background_stack
-from fedgrove_local.folder import Process
+from fedgrove_local.processes import Process
 from tests.faults.cluster import Cluster
 from tests.support.federation import Federation, Leaf, failure, npz
 from tests.support.replica import answers

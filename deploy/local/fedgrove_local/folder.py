@@ -6,15 +6,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
 
 import platformdirs
-import psutil
 from filelock import FileLock, Timeout
 from pydantic import Field
 
 from fedgrove.saving import replacing
 from fedgrove_local.errors import StackError
+from fedgrove_local.processes import Process
 from fedgrove_schema.model import Model
 from fedgrove_schema.operator_api import OperatorAccess
 
@@ -32,37 +31,6 @@ class Secrets(Model):
     minio: str = Field(default_factory=_secret)
     signing: str = Field(default_factory=_secret)
     admin_api_key: str = Field(default_factory=_secret)
-
-
-def _boot() -> str:
-    file = Path("/proc/sys/kernel/random/boot_id")
-    return file.read_text().strip() if file.exists() else ""
-
-
-class Process(Model):
-    """Its age and its machine's boot tell a process from a later one with the same id."""
-
-    names: tuple[str, ...]
-    pid: int
-    started_after_boot_s: float
-    boot: str = Field(default_factory=_boot)
-
-    @classmethod
-    def of(cls, pid: int, names: tuple[str, ...] = ()) -> Self:
-        started = psutil.Process(pid).create_time() - psutil.boot_time()
-        return cls(names=names, pid=pid, started_after_boot_s=started)
-
-    def alive(self) -> bool:
-        if self.boot != _boot():
-            return False
-        try:
-            gap_s = Process.of(self.pid).started_after_boot_s - self.started_after_boot_s
-            process = psutil.Process(self.pid)
-            # It shows as a zombie while its other threads still hold its ports and locks.
-            ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-            return abs(gap_s) < 0.005 and not ended
-        except psutil.Error:
-            return False
 
 
 class Running(Model):
@@ -140,7 +108,7 @@ class DataFolder:
 
     def renew_admin_key(self) -> str:
         renewed = self.secrets().model_copy(update={"admin_api_key": _secret()})
-        write_private(self.path / "secrets.json", renewed.model_dump_json(indent=2))
+        self.set_secrets(renewed)
         return renewed.admin_api_key
 
     def operator_access(self) -> OperatorAccess:

@@ -15,11 +15,12 @@ import psutil
 
 from fedgrove_local import discovery, minio, ports, postgres, welcome
 from fedgrove_local.entrance import Entrance
-from fedgrove_local.folder import DataFolder, Process, Running
+from fedgrove_local.folder import DataFolder, Running
 from fedgrove_local.install import install_servers
 from fedgrove_local.parts import Part, answers
+from fedgrove_local.processes import Process, end_leftovers
 from fedgrove_local.rabbitmq import RabbitMQ
-from fedgrove_local.supervisor import Supervisor, end_leftovers
+from fedgrove_local.supervisor import Supervisor
 from fedgrove_schema.operator_api import OperatorAccess
 
 #: -P keeps the working directory off the import path.

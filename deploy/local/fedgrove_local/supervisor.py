@@ -6,15 +6,15 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from fedgrove_local.errors import StackError
-from fedgrove_local.folder import Process
 from fedgrove_local.parts import Part, Probe
+from fedgrove_local.processes import Process
 
 logger = logging.getLogger(__name__)
 
@@ -109,26 +109,3 @@ class Supervisor:
         log = self._logs / f"{part.label}.log"
         last_words = log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
         return StackError(f"{part.label} did not start ({last_words}); its log is {log}.")
-
-
-async def end_leftovers(processes: Iterable[Process]) -> None:
-    """Stop what a killed supervisor left running on the same data folder."""
-    left = list(filter(Process.alive, processes))
-    for process in list(left):  # PostgreSQL will not start while a child of the last one lives.
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(process.pid).children(recursive=True):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    left.append(Process.of(child.pid))
-    # A killed process keeps its ports until it has had its turn on a processor, and on the disk.
-    for sent, patience_s in ((signal.SIGINT, 3), (signal.SIGKILL, _START_S)):
-        deadline = time.monotonic() + patience_s
-        for process in filter(Process.alive, left):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process.pid, sent)
-        while (left := list(filter(Process.alive, left))) and time.monotonic() < deadline:  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-    if left:
-        raise StackError(
-            f"Process {left[0].pid} of the last stack in this folder does not end even when "
-            "killed; check the disk, or restart the machine."
-        )

@@ -19,7 +19,8 @@ from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder
 from fedgrove_local.install import install_servers
 from fedgrove_local.parts import server_env
-from fedgrove_local.supervisor import Supervisor, end_leftovers
+from fedgrove_local.processes import end_leftovers
+from fedgrove_local.supervisor import Supervisor
 
 BUCKET: str = (
     os.environ.get("FEDGROVE_STORAGE_BUCKET") or Settings.model_fields["storage_bucket"].default
