@@ -95,6 +95,7 @@ def measure(stack, job):
 def _run_leaves(job, share):
     """Return when the first of these leaves got each result, and their processor time."""
     logging.disable(logging.WARNING)
+    workloads.host_many_leaves()
     models = [list(workloads.initial_layers(job.workload)) for _ in share]
     began = time.process_time()
     # The published client prints a line for each call.

@@ -1,6 +1,7 @@
 """Watches a stack's memory and processor time."""
 
 import contextlib
+import itertools
 import threading
 from collections import Counter
 
@@ -21,7 +22,7 @@ class Footprint:
         }
         self._stopped = threading.Event()
         self._sampler = threading.Thread(target=self._watch)
-        self.stack_mb = 0.0
+        self.stack_mb = self._private_mb = 0.0
         self.part_mb = Counter()
 
     def __enter__(self):
@@ -31,7 +32,7 @@ class Footprint:
     def __exit__(self, *_):
         self._stopped.set()
         self._sampler.join()
-        self._sample()
+        self._finish()
 
     @property
     def service_mb(self):
@@ -48,20 +49,42 @@ class Footprint:
         return used
 
     def _watch(self):
-        pause_s = _SAMPLE_S
-        while not self._stopped.wait(pause_s):
-            self._sample()
-            pause_s = min(pause_s * 1.2, 2)  # A sample costs a core some 30 ms.
+        """Sample private memory, which is cheap to read. Reading PSS would slow the rounds."""
+        for turn in itertools.count():
+            if turn % 8 == 0:
+                processes = self._processes()
+            self._private_mb = max(self._private_mb, _total_mb(processes, _private))
+            if self._stopped.wait(_SAMPLE_S):
+                return
 
-    def _sample(self):
-        total = 0
-        for process in (self._supervisor, *self._supervisor.children(recursive=True)):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                memory = process.memory_full_info()
-                total += getattr(memory, "pss", memory.rss)
-                if name := self._parts.get(process.pid):
-                    self.part_mb[name] = max(self.part_mb[name], _peak_rss(process) / 1e6)
-        self.stack_mb = max(self.stack_mb, total / 1e6)
+    def _processes(self):
+        return [self._supervisor, *self._supervisor.children(recursive=True)]
+
+    def _finish(self):
+        processes = self._processes()
+        private_mb = _total_mb(processes, _private)
+        self.stack_mb = _total_mb(processes, _pss) + max(self._private_mb - private_mb, 0)
+        for process in processes:
+            if name := self._parts.get(process.pid):
+                self.part_mb[name] = max(self.part_mb[name], _peak_rss(process) / 1e6)
+
+
+def _total_mb(processes, measure):
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += measure(process)
+    return total / 1e6
+
+
+def _private(process):
+    memory = process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
+
+
+def _pss(process):
+    memory = process.memory_full_info()
+    return getattr(memory, "pss", memory.rss)
 
 
 def _peak_rss(process):
