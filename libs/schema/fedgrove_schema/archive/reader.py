@@ -62,7 +62,7 @@ class ArchiveReader:
         self._source.feed(chunk)
         while (item := next(self._parser)) is not None:
             yield item
-        self._source.ready = memoryview(b"")  # An empty slice of the chunk would keep it alive.
+        self._source.feed(b"")  # Lets go of the chunk.
 
     def finish(self) -> None:
         if self._source.offset < len(records.LOCAL):
@@ -88,8 +88,8 @@ class ArchiveReader:
         offset = source.offset - 4
         fields = yield from _unpack(source, records.LOCAL_FIELDS)
         _, flags, method, _, _, crc, packed_size, size, name_bytes, extra_bytes = fields
-        stored_name = _decode((yield from source.exactly(name_bytes)), flags)
-        zip64 = _zip64_values((yield from source.exactly(extra_bytes)))
+        tail = yield from source.exactly(name_bytes + extra_bytes)
+        stored_name, (zip64, _) = _decode(tail[:name_bytes], flags), _extras(tail[name_bytes:])
         name = self._admit(stored_name)
         start = source.offset
         try:
@@ -112,7 +112,8 @@ class ArchiveReader:
     def _admit(self, stored_name: str) -> str:
         name = stored_name.removesuffix(".npy")
         # The name comes back in the result, which someone may unzip.
-        if not name or not name.isprintable() or ".." in name.replace("\\", "/").split("/"):
+        climbs = ".." in name and ".." in name.replace("\\", "/").split("/")
+        if not name or not name.isprintable() or climbs:
             raise BadArchive(
                 f"The archive has an entry named {name[:60]!r}; rename it, with printable text "
                 "that has no `..` as a folder."
@@ -160,10 +161,11 @@ class ArchiveReader:
         return crc, size
 
     def _descriptor(self, wide: bool) -> Reading[tuple[int, ...]]:
-        if (yield from self._source.exactly(4)) != records.DESCRIPTOR:
-            raise BadArchive("is not of the size that its shape says")
         fields = records.DESCRIPTOR64_FIELDS if wide else records.DESCRIPTOR_FIELDS
-        return (yield from _unpack(self._source, fields))
+        descriptor = yield from self._source.exactly(4 + fields.size)
+        if not descriptor.startswith(records.DESCRIPTOR):
+            raise BadArchive("is not of the size that its shape says")
+        return fields.unpack_from(descriptor, 4)
 
     def _directory(self, signature: bytes) -> Reading[None]:
         source = self._source
@@ -187,12 +189,10 @@ class ArchiveReader:
         tail = yield from source.exactly(name_bytes + extra_bytes + comment_bytes)
         if flags & records.ENCRYPTED or version & 0xFF > 63:
             raise _damaged("its directory asks for a feature that .npz files do not have")
-        extra, name = tail[name_bytes : name_bytes + extra_bytes], _decode(tail[:name_bytes], flags)
-        for tag, value in _extra_fields(extra):
-            # Python goes by this other name from 3.12 on.
-            if tag == records.UNICODE_NAME_TAG and value[5:] != name.encode():
-                raise _damaged("an entry has two names")
-        zip64 = _zip64_values(extra)
+        name = _decode(tail[:name_bytes], flags)
+        zip64, other_names = _extras(tail[name_bytes : name_bytes + extra_bytes])
+        if other_names - {name.encode()}:  # Python goes by this other name from 3.12 on.
+            raise _damaged("an entry has two names")
         return _Record(name, method, crc, *_widen((size, packed_size, fields[-1]), zip64))
 
     def _end(self, signature: bytes, size: int, offset: int) -> Reading[None]:
@@ -226,19 +226,19 @@ def _decode(name: bytes, flags: int) -> str:
         raise _damaged("an entry's name is not text") from None
 
 
-def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
-    at = 0
+def _extras(extra: bytes) -> tuple[tuple[int, ...] | None, set[bytes]]:
+    """Return an entry's ZIP64 values, and any further names that it has."""
+    at, zip64, names = 0, None, set()
     while at + 4 <= len(extra):
         tag, length = records.EXTRA_FIELDS.unpack_from(extra, at)
         at += 4 + length
         if at > len(extra):
             raise _damaged("an entry's extra field overruns")
-        yield tag, extra[at - length : at]
-
-
-def _zip64_values(extra: bytes) -> tuple[int, ...] | None:
-    found = [value for tag, value in _extra_fields(extra) if tag == records.ZIP64_TAG]
-    return struct.unpack_from(f"<{len(found[0]) // 8}Q", found[0]) if found else None
+        if tag == records.ZIP64_TAG and zip64 is None:
+            zip64 = struct.unpack_from(f"<{length // 8}Q", extra, at - length)
+        elif tag == records.UNICODE_NAME_TAG:
+            names.add(extra[at - length + 5 : at])
+    return zip64, names
 
 
 def _widen(narrow: tuple[int, ...], zip64: tuple[int, ...] | None) -> list[int]:

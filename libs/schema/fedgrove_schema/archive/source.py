@@ -20,35 +20,42 @@ class Source:
     """The archive's bytes."""
 
     def __init__(self) -> None:
-        self.offset = 0
-        self.ready = self._chunk = memoryview(b"")
+        self._chunk = memoryview(b"")
+        #: Where the chunk begins in the archive, and how much of it has been taken.
+        self._start = self._taken = 0
+
+    @property
+    def offset(self) -> int:
+        return self._start + self._taken
+
+    @property
+    def ready(self) -> memoryview:
+        return self._chunk[self._taken :]
 
     def feed(self, chunk: bytes | memoryview) -> None:
-        self.ready = self._chunk = memoryview(chunk)
+        self._chunk, self._start, self._taken = memoryview(chunk), self.offset, 0
 
     def some(self, most: int) -> Reading[memoryview]:
-        while not self.ready:
+        while not (piece := self._chunk[self._taken : self._taken + most]):
             yield None
-        return self.take(most)
-
-    def exactly(self, count: int) -> Reading[bytes]:
-        if len(self.ready) >= count:
-            return bytes(self.take(count))
-        return (yield from _gather(self, count))
-
-    def take(self, most: int) -> memoryview:
-        piece, self.ready = self.ready[:most], self.ready[most:]
-        self.offset += len(piece)
+        self._taken += len(piece)
         return piece
 
-    def put_back(self, taken: bytes) -> None:
-        """Undo the taking of the last few bytes, which may have been of an earlier chunk."""
-        self.offset -= len(taken)
-        start = len(self._chunk) - len(self.ready) - len(taken)
-        if start >= 0:
-            self.ready = self._chunk[start:]
+    def exactly(self, count: int) -> Reading[bytes]:
+        piece = self._chunk[self._taken : self._taken + count]
+        if len(piece) < count:
+            return (yield from _gather(self, count))
+        self._taken += count
+        return piece.tobytes()
+
+    def skip(self, count: int, unused: bytes) -> None:
+        """Take some bytes but for the last few, which may reach back into an earlier chunk."""
+        self._taken += count
+        if len(unused) > self._taken:
+            self.feed(unused + self.ready)
+            self._start -= len(unused)
         else:
-            self.feed(taken + self.ready)
+            self._taken -= len(unused)
 
 
 class Inflated:
@@ -82,10 +89,8 @@ class Inflated:
             except isal_zlib.error:  # type: ignore[misc]  # Its stub omits the base class.
                 raise BadArchive("has damaged compressed data") from None
             # It reads ahead, so what is unused at the end may be more than it was just offered.
-            self._source.take(len(offered))
-            self._source.put_back(
-                inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            )
+            unused = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            self._source.skip(len(offered), unused)
             if piece:
                 return piece
             if not inflater.eof and not self._source.ready:

@@ -22,6 +22,7 @@ from fedgrove_schema.layout import (
     RESERVED_NAMES,
     WEIGHTING,
     Array,
+    DType,
     Field,
     Layout,
     PayloadKind,
@@ -79,7 +80,7 @@ class Intake:
                     "bad_weighting" if name == WEIGHTING else "wrong_kind",
                 )
             return
-        field = Field(name, np.dtype(dtype.str.replace(">", "<")), shape, name in self._buffers)
+        field = Field(name, _little_endian(dtype), shape, name in self._buffers)
         self._fields.append(field)
         if fortran_order and field.size:
             self._transposer = Transposer(field)
@@ -135,10 +136,16 @@ class Intake:
         return float(weighting) if weighting or self._kind() == "federated_learning" else None
 
 
+@lru_cache(maxsize=64)
+def _little_endian(dtype: DType) -> DType:
+    return np.dtype(dtype.str.replace(">", "<"))
+
+
 def _has_nan(values: Array) -> bool:
     if values.dtype == np.float16:  # NumPy compares these in software, so look at the bits.
         return bool((values.view(np.uint16) & 0x7FFF).max() > 0x7C00)
-    return math.isnan(np.maximum.reduce(values.view(values.real.dtype)))
+    reals = values.view(values.real.dtype) if values.dtype.kind == "c" else values
+    return math.isnan(reals[reals.argmax()])  # A NaN counts as the largest.
 
 
 @lru_cache(maxsize=4)
