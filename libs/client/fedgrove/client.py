@@ -105,6 +105,9 @@ class Client:
     ) -> list[Array] | dict[str, Array]:
         """Upload, wait for the round, and return its result in the same structure.
 
+        An update that was not trained on the run's current model is left out: that model is
+        returned instead, with a `StaleUpdateWarning`.
+
         Args:
             weights: A list of arrays, or a dict of them.
             weighting: This leaf's share in a mean, usually its number of examples.
@@ -120,7 +123,14 @@ class Client:
             raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
         archive = Archive(arrays, weighting)
         restarted = bool(weighting) and self._rounds.notice_restart()
-        result = self._rounds.exchange(archive, buffers, archives.read_arrays, deadline)
+        try:
+            result = self._rounds.exchange(archive, buffers, archives.read_arrays, deadline)
+        except KeyboardInterrupt as interruption:
+            interruption.add_note(
+                "An upload that was cut short is discarded. A whole one stays in its round, unless "
+                "this leaf sends another first; `latest()` fetches the result."
+            )
+            raise
         assert self.last_result
         if weighting:
             self._presence.note_training()
