@@ -40,7 +40,7 @@ class Footprint:
 
     def cpu_s(self):
         """Return the processor time that each part has used so far."""
-        used = Counter()
+        used = Counter(supervisor=sum(self._supervisor.cpu_times()[:2]))
         for pid, name in self._parts.items():
             root = psutil.Process(pid)
             for process in (root, *root.children(recursive=True)):

@@ -115,11 +115,12 @@ def open_payloads(
     for place, (stored, layout) in enumerate(sources):
         if copy := store.handover.take(stored.id, stored.size):
             payloads.append(_HandedOver(stored, layout, copy))
+        elif len(sources) <= _MOST_STREAMS and is_in_order(layout):
+            payloads.append(_Fetched(stored, layout, store, streamed=True))
         elif window_bytes < min(_READ_AHEAD_BYTES, stored.size):
             payloads.append(_ReadAhead(stored, layout, store, read_ahead_spool(), place))
         else:
-            streamed = len(sources) <= _MOST_STREAMS and is_in_order(layout)
-            payloads.append(_Fetched(stored, layout, store, streamed))
+            payloads.append(_Fetched(stored, layout, store, streamed=False))
     return payloads
 
 

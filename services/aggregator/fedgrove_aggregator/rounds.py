@@ -1,6 +1,6 @@
 """One round, from a closed lane to a stored result or a refusal."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -124,7 +124,8 @@ async def _write(
         result, *state = [
             await stack.enter_async_context(ObjectWriter(store, size)) for size in sizes
         ]
-        async for blocks in combine(store, plan, inputs, combiner, faults):
+        windows = aclosing(combine(store, plan, inputs, combiner, faults))
+        async for blocks in await stack.enter_async_context(windows):
             for block in () if lost or faults else blocks:
                 for piece in archive.feed(block.result.view(np.uint8).data):
                     await result.write(piece)

@@ -9,7 +9,7 @@ from fedgrove_backend.host import Service
 def build(backend: Backend) -> Service:
     count_from_zero()
     worker = Worker(backend)
-    # Each lane in hand holds one window of memory, and a small lane's window is small.
+    # Each lane in hand holds two windows of memory, and a small lane's are small.
     backend.bus.work("lane.small", worker.handle, at_once=4)
     backend.bus.work("lane.large", worker.handle, at_once=2)
     return Service(chores=[worker.hand_back_on_exit()])

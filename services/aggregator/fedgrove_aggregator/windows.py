@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, cycle
 from typing import TypeVar
 
 import numpy as np
@@ -19,14 +20,15 @@ from fedgrove_schema.layout import Array, DType
 
 T = TypeVar("T")
 
-WINDOW_BYTES = 16 * 1024**2
+#: A lane in hand holds two windows.
+WINDOW_BYTES = 12 * 1024**2
 #: A block's values and float64 temporaries should stay in the processor's cache.
 _BLOCK_COLUMNS, _BLOCK_BYTES = 32768, 1024**2
 _ALIGNMENT = 64
 _READERS = 3
 _CORES = min(os.cpu_count() or 1, 8)
 _THREADS = ThreadPoolExecutor(_CORES, thread_name_prefix="combine")
-_IDLE_MEMORY: list["_Memory"] = []
+_IDLE_MEMORY: list[tuple["_Memory", "_Memory"]] = []
 
 
 @dataclass(frozen=True)
@@ -39,29 +41,48 @@ class Inputs:
 
 async def combine(
     store: ObjectStore, plan: Plan, inputs: Inputs, combiner: Combiner, faults: Faults
-) -> AsyncIterator[list[Block]]:
-    """Yield each window's blocks, filled. They are overwritten by the next window."""
+) -> AsyncGenerator[list[Block]]:
+    """Yield each window's blocks, filled, while the next is read. The one after overwrites them."""
     rows, slots = len(inputs.uploads), combiner.step.slot_count if combiner.step else 0
-    memory = _IDLE_MEMORY.pop() if _IDLE_MEMORY else _Memory()
-    for window in plan.windows(rows + bool(inputs.state), slots, WINDOW_BYTES):
+    windows = plan.windows(rows + bool(inputs.state), slots, WINDOW_BYTES)
+    memories = _IDLE_MEMORY.pop() if _IDLE_MEMORY else (_Memory(), _Memory())
+    in_turn = cycle(memories)
+
+    async def read_next() -> list[tuple[Segment, Block]]:
+        window, memory = next(windows, []), next(in_turn)
         memory.rewind()
         blocks = [memory.block(segment, rows, slots, bool(inputs.state)) for segment in window]
         await _read(store, inputs, window, blocks)
-        sums = [
-            partial(_combine_columns, combiner, segment, block, columns)
-            for segment, block in zip(window, blocks, strict=True)
-            for columns in _columns(block)
-        ]
-        on_threads = partial(asyncio.get_running_loop().run_in_executor, _THREADS)
-        # Waking a thread costs more than a small window's arithmetic.
-        answers = await _share(on_threads, _CORES, sums) if len(sums) > 1 else [sums[0]()]
-        for notes in answers:
-            for note in notes:
-                note(faults)
-        yield blocks
-    _IDLE_MEMORY.append(memory)  # Not after an error, when a thread may still be writing to it.
+        return list(zip(window, blocks, strict=True))
+
+    filled = await read_next()
+    while filled:
+        reading = asyncio.create_task(read_next())
+        try:
+            await _combine_window(combiner, filled, faults)
+            yield [block for _, block in filled]
+            filled = await reading
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+    _IDLE_MEMORY.append(memories)  # Not after an error, when a thread may still be writing to it.
     for payload in (*inputs.uploads, *inputs.state):
         payload.verify()
+
+
+async def _combine_window(
+    combiner: Combiner, filled: list[tuple[Segment, Block]], faults: Faults
+) -> None:
+    sums = [
+        partial(_combine_columns, combiner, segment, block, columns)
+        for segment, block in filled
+        for columns in _columns(block)
+    ]
+    on_threads = partial(asyncio.get_running_loop().run_in_executor, _THREADS)
+    # Waking a thread costs more than a small window's arithmetic.
+    answers = await _share(on_threads, _CORES, sums) if len(sums) > 1 else [sums[0]()]
+    for note in chain.from_iterable(answers):
+        note(faults)
 
 
 async def _read(
@@ -78,10 +99,14 @@ async def _read(
             places = [block.state[beyond] for block in blocks]
         payload.read(wanted[payload.layout], places)
 
-    # Threads overlap the waits for the store. With none to overlap, they only contend.
-    spooled = inputs.uploads[0].holds(wanted[inputs.uploads[0].layout])
     reads = [partial(read, row) for row in range(len(payloads))]
-    await _share(store.run, 1 if spooled else _READERS, reads)
+    if not all(payload.holds(wanted[payload.layout]) for payload in payloads):
+        await _share(store.run, _READERS, reads)  # Threads overlap the waits for the store.
+    elif sum(block.values.nbytes for block in blocks) > _BLOCK_BYTES:
+        await _share(store.run, 1, reads)
+    else:
+        for each in reads:
+            each()
 
 
 def _columns(block: Block) -> Iterator[slice]:
