@@ -58,6 +58,14 @@ x-service: &service
       - -c
       - from urllib.request import *; build_opener(ProxyHandler({})).open('http://127.0.0.1:8000/readyz')
 
+# MinIO does not flush an object's name to disk, so those who store one do.
+x-writer: &writer
+  <<: *service
+  environment:
+    <<: *settings
+    FEDGROVE_STORAGE_DIR: /store
+  volumes: [/tmp, "minio:/store:ro"]
+
 services:
   gateway:
     <<: *daemon
@@ -85,11 +93,11 @@ services:
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8080/"]
 
   api:
-    <<: *service
+    <<: *writer
     command: [serve, api]
 
   aggregator:
-    <<: *service
+    <<: *writer
     command: [serve, aggregator]
 
   notifier:

@@ -106,7 +106,9 @@ def test_a_service_can_be_scaled_and_is_given_only_what_it_reads(services):
         service = services[name]
         assert service["image"] == f"fedgrove:{version('fedgrove')}" == services["migrate"]["image"]
         assert not {"ports", "container_name", "hostname"} & service.keys()
-        assert not [volume for volume in service["volumes"] if "source" in volume]
+        shared = {v["target"]: v["read_only"] for v in service["volumes"] if "source" in v}
+        store = service["environment"].get("FEDGROVE_STORAGE_DIR")
+        assert shared == ({store: True} if name in ("api", "aggregator") else {})
         assert {key for key in service["environment"] if key.startswith("FEDGROVE_")} < known
         assert "FEDGROVE_ADMIN_API_KEY" not in service["environment"]
 

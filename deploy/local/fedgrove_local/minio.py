@@ -25,8 +25,12 @@ class MinIO:
     def url(self) -> str:
         return f"http://{LOOPBACK}:{self.port}"
 
+    @property
+    def data(self) -> Path:
+        return self.folder.subfolder("minio") / "data"
+
     async def start(self, supervisor: Supervisor) -> None:
-        home = self.folder.subfolder("minio")
+        home = self.data.parent
         env = server_env(
             self.prefix,
             home,
@@ -38,9 +42,9 @@ class MinIO:
         )
         # Without --no-compat it takes the MD5 of every object. Fedgrove keeps its own checksums.
         options = ["--no-compat", "--quiet", "--address", f"{LOOPBACK}:{self.port}"]
-        command = [str(self.prefix / "bin" / "minio"), "server", *options, "data"]
+        command = [str(self.prefix / "bin" / "minio"), "server", *options, self.data.name]
         await supervisor.keep(
             Part("minio", command, env, home, ("minio",)),
             partial(answers, f"{self.url}/minio/health/cluster"),
         )
-        threading.Thread(target=keep_tidy, args=[home / "data"], daemon=True).start()
+        threading.Thread(target=keep_tidy, args=[self.data], daemon=True).start()

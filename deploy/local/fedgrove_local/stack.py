@@ -97,6 +97,7 @@ class _Stack:
             "FEDGROVE_DATABASE_URL": database.url,
             "FEDGROVE_BROKER_URL": broker.url,
             "FEDGROVE_STORAGE_URL": store.url,
+            "FEDGROVE_STORAGE_DIR": str(store.data),
             "FEDGROVE_STORAGE_ACCESS_KEY": minio.ACCESS_KEY,
             "FEDGROVE_STORAGE_SECRET_KEY": secrets.minio,
             "FEDGROVE_SECRET": secrets.signing,

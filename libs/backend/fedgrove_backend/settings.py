@@ -1,5 +1,6 @@
 """A service's settings, read from `FEDGROVE_*` variables."""
 
+from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -37,6 +38,11 @@ class Settings(BaseSettings):
     storage_secret_key: SecretStr = Field(description="The S3 secret key.")
     storage_bucket: str = Field("fedgrove", description="A bucket that holds nothing else.")
     storage_region: str = Field("us-east-1", description="The bucket's region.")
+    storage_dir: Path | None = Field(
+        None,
+        description="MinIO's own folder, if it is on this machine. Each new object's name is then "
+        "flushed to disk, which MinIO leaves undone. `fedgrove up` and compose set it.",
+    )
     handover_dir: DirectoryPath | None = Field(
         None,
         description="A private local folder, shared by the API and the aggregator, in which each "

@@ -17,6 +17,7 @@ from minio import Minio
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 
+from fedgrove_backend.flushing import flush_name
 from fedgrove_backend.handover import Handover
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.spool import Spools
@@ -50,6 +51,7 @@ class ObjectStore:
     def __init__(self, settings: Settings) -> None:
         url = urlsplit(settings.storage_url)
         self._bucket = settings.storage_bucket
+        self._folder = settings.storage_dir and settings.storage_dir / self._bucket
         self._link = Link()
         self._http = urllib3.PoolManager(
             maxsize=_THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
@@ -107,7 +109,9 @@ class ObjectStore:
         """Store an object, or one part of it, and return its ETag."""
         with self._request("PUT", object_id, part or {}, body=body) as reply:
             reply.read()
-            return reply.headers["ETag"]
+        if self._folder and not part:
+            flush_name(self._folder, object_id)
+        return reply.headers["ETag"]
 
     def begin_parts(self, object_id: UUID) -> str:
         with self._request("POST", object_id, {"uploads": ""}) as reply:
@@ -122,6 +126,8 @@ class ObjectStore:
         body = ElementTree.tostring(listing)
         with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as reply:
             _answer(reply, "ETag")  # S3 may fail this call after it has sent a 200.
+        if self._folder:
+            flush_name(self._folder, object_id)
 
     def abandon_parts(self, object_id: UUID, upload_id: str) -> None:
         with contextlib.suppress(LostObject):

@@ -1,6 +1,7 @@
 """Fills a new data folder from a backup."""
 
 import asyncio
+import os
 import shutil
 import tarfile
 import tempfile
@@ -70,6 +71,7 @@ async def _restore(backup: _Backup, manifest: Manifest, folder: DataFolder) -> N
                 size = backup.members[name].size
                 await asyncio.to_thread(store.put_object, BUCKET, key, cast(BinaryIO, file), size)
                 _verify(manifest, name, file)
+            os.sync()  # MinIO leaves the objects' names unflushed.
 
 
 def _verify(manifest: Manifest, name: str, read: Checksummed) -> None:
