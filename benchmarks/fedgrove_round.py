@@ -9,6 +9,7 @@ import argparse
 import logging
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -95,7 +96,9 @@ def measure(stack, job):
 def _run_leaves(job, share):
     """Return when the first of these leaves got each result, and their processor time."""
     logging.disable(logging.WARNING)
-    workloads.host_many_leaves()
+    if len(share) > 10:
+        # So many threads, each asking for the GIL every 5 ms, would take both cores from the stack.
+        sys.setswitchinterval(0.5)
     models = [list(workloads.initial_layers(job.workload)) for _ in share]
     began = time.process_time()
     # The published client prints a line for each call.

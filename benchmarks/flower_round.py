@@ -123,7 +123,6 @@ def run_server(job: Job, parent: Connection) -> None:
 
 def run_clients(job: Job, indices: range) -> None:
     """Run one thread, with its own connection, for each client in ``indices``."""
-    workloads.host_many_leaves()
     while True:
         try:
             socket.create_connection((HOST, job.port)).close()

@@ -8,7 +8,6 @@ A correct FedAvg therefore moves every value by a known amount each round, and
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -61,14 +60,6 @@ _SHAPES: dict[str, Callable[[], list[Shape]]] = {
 
 WORKLOADS = tuple(_SHAPES)
 DEFAULT_CLIENTS = {"tiny": 10, "resnet18": 8, "bert": 4, "crowd": 100, "confetti": 4}
-
-
-def host_many_leaves() -> None:
-    """Stop a process's waiting threads from polling for the GIL every 5 ms.
-
-    A hundred of them in each of ten processes would take both cores from the server under test.
-    """
-    sys.setswitchinterval(0.5)
 
 
 def layer_shapes(workload: str) -> list[Shape]:
