@@ -4,21 +4,22 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_PAUSE_S = 0.2
+_PAUSE_S, _BUSY_PAUSE_S = 0.2, 0.04
 
 
 def keep_tidy(data: Path) -> None:
     """Runs for as long as the process does."""
     cache = _PageCache(data)
     while True:
-        time.sleep(_PAUSE_S)
+        time.sleep(_BUSY_PAUSE_S if cache.is_busy else _PAUSE_S)
         with suppress(OSError):
             _empty_trash(data)
         with suppress(OSError):
-            cache.drop_new_objects()
+            cache.drop_new_parts()
 
 
 def _empty_trash(data: Path) -> None:
@@ -38,26 +39,37 @@ class _PageCache:
     """
 
     def __init__(self, data: Path) -> None:
-        self._data, self._looked_at = data, 0
-        self._known: set[str] = set()
+        self._data, self._staging = data, data / ".minio.sys" / "multipart"
+        self._changed_at, self._busy_until = 0, 0.0
+        self._staged: set[Path] = set()
+        self._objects: set[str] = set()
 
-    def drop_new_objects(self) -> None:
-        # This folder changes when an object in parts is begun or finished.
-        changed_at = (self._data / ".minio.sys" / "multipart").stat().st_mtime_ns
-        if changed_at == self._looked_at:
-            return
-        self._looked_at = changed_at
-        buckets = self._data.glob("[!.]*")
-        objects = {entry.path for bucket in buckets for entry in os.scandir(bucket)}
-        new, self._known = objects - self._known, objects
+    @property
+    def is_busy(self) -> bool:
+        return time.monotonic() < self._busy_until
+
+    def drop_new_parts(self) -> None:
+        staged = set(self._staging.glob("*/*/*/part.*[0-9]"))
+        new, self._staged = [*staged - self._staged], staged
+        # An object's last parts leave this folder too soon to be seen in it.
+        if (changed_at := self._staging.stat().st_mtime_ns) != self._changed_at:
+            self._changed_at = changed_at
+            new += self._parts_of_new_objects()
+        if new:
+            self._busy_until = time.monotonic() + 2
+        for part in new:
+            _drop_pages(part)
+
+    def _parts_of_new_objects(self) -> Iterator[Path]:
+        objects = {item.path for bucket in self._data.glob("[!.]*") for item in os.scandir(bucket)}
+        new, self._objects = objects - self._objects, objects
         for folder in new:
             with suppress(OSError):
-                parts = list(Path(folder).glob("*/part.*"))
-                for part in parts if len(parts) > 1 else ():
-                    _drop_pages(part)
+                if len(parts := list(Path(folder).glob("*/part.*"))) > 1:
+                    yield from parts
 
 
 def _drop_pages(path: Path) -> None:
     if sys.platform == "linux":
-        with path.open("rb", buffering=0) as file:
+        with suppress(OSError), path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -74,10 +74,12 @@ class ObjectWriter:
             etags = await asyncio.gather(*self._etags)
             await self._run(store.join_parts, self._id, self._upload_id, etags)
             self._upload_id = None
-        elif self._copy or self._size > len(self._gathered):
+        elif self._size > len(self._gathered):
             await store.run(store.put, self._id, self._flush())
         else:
             await store.run(store.put, self._id, self._gathered)
+            if self._copy:
+                self._flush()
         if self._copy and self._size <= self._copy.capacity:
             store.handover.offer(self._copy, self._id, self._size)
         elif not self._copy and self._size > len(self._gathered):
