@@ -68,7 +68,7 @@ async def set_run(transaction: Transaction, branch_id: UUID, run: RunChanged) ->
         "UPDATE branches SET run_status = $2, run_number = $3 WHERE id = $1",
         *(branch_id, run.run_status, run.run_number),
     )
-    await transaction.emit(branch_id, run)
+    transaction.emit(branch_id, run)
 
 
 async def set_run_state(

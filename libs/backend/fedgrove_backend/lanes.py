@@ -79,7 +79,7 @@ class OpenLane:
                 """,
                 *(self.id, leaf_id),
             )
-            await self.transaction.emit(self.branch.id, UploadReplaced(leaf_id=leaf_id))
+            self.transaction.emit(self.branch.id, UploadReplaced(leaf_id=leaf_id))
         self.leaves.add(leaf_id)
         return self.id
 
@@ -129,4 +129,4 @@ async def announce_next(transaction: Transaction, branch_id: UUID) -> None:
     if row:
         small = row["input_bytes"] <= _SMALL_LANE_BYTES
         ready = LaneReady(type="lane.small" if small else "lane.large", aggregation_id=row["id"])
-        await transaction.emit(branch_id, ready)
+        transaction.emit(branch_id, ready)

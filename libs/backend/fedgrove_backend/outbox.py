@@ -22,7 +22,7 @@ class Transaction:
     sql: Connection
     _emitted: dict[UUID, list[EventBody]] = field(default_factory=dict)
 
-    async def emit(self, branch_id: UUID, body: EventBody) -> None:
+    def emit(self, branch_id: UUID, body: EventBody) -> None:
         """Add an event. A branch's are written together, just before the commit."""
         self._emitted.setdefault(branch_id, []).append(body)
 

@@ -63,7 +63,7 @@ async def _complete(
     if combined.model_layout and combined.run.layout_digest != branch.run.layout_digest:
         await layouts.save(transaction.sql, branch.id, [combined.model_layout])
     await branches.set_run_state(transaction, branch, combined.run)
-    await transaction.emit(branch.id, ResultReady(aggregation_id=lease.lane_id))
+    transaction.emit(branch.id, ResultReady(aggregation_id=lease.lane_id))
 
 
 async def _lose(
@@ -82,7 +82,7 @@ async def _lose(
         run_number=branch.run_number,
         **vars(verdict),
     )
-    await transaction.emit(branch.id, RoundLost(aggregation_id=lease.lane_id, refusal=notice))
+    transaction.emit(branch.id, RoundLost(aggregation_id=lease.lane_id, refusal=notice))
     # Whatever lost this round would most likely lose the next one too.
     if branch.run_status == "start":
         paused = RunChanged(run_status="pause", run_number=branch.run_number)

@@ -34,7 +34,7 @@ async def erase_branch(transaction: Transaction, branch: Grant) -> None:
         timeout=_TIMEOUT_S,
     )
     await audit.record(transaction, branch.id, "branch.deleted", branch.operator_id)
-    await transaction.emit(branch.id, TokensRetired())
+    transaction.emit(branch.id, TokensRetired())
     # Lanes before leaves, the order in which a report of metrics locks them.
     for query in ("DELETE FROM lanes WHERE branch_id = $1", "DELETE FROM branches WHERE id = $1"):
         await transaction.sql.execute(query, branch.id, timeout=_TIMEOUT_S)

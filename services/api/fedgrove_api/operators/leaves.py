@@ -117,7 +117,7 @@ async def _retire(
     if name is None:
         raise NotFound("This branch has no such leaf; check its id.")
     await OpenLane.settled(transaction, state)
-    await transaction.emit(branch.id, TokensRetired())
+    transaction.emit(branch.id, TokensRetired())
     await _audit(transaction, branch, entry_type, leaf_id, name)
 
 

@@ -156,7 +156,7 @@ class _Placer:
         )
         if has_new_layout:
             await layouts.save(transaction.sql, branch.id, (a.contents.layout for a, *_ in placed))
-        await transaction.emit(branch.id, UploadsAccepted(file_ids=[row[0] for row in rows]))
+        transaction.emit(branch.id, UploadsAccepted(file_ids=[row[0] for row in rows]))
 
 
 async def _superseding_lane(lane: OpenLane, arrival: Arrival) -> UUID | None:
