@@ -66,6 +66,17 @@ def test_a_full_disk_is_named_and_all_is_well_once_there_is_room(small_disk):
         eventually(lambda: answers(f"{stack.access.url}/readyz"), START_S)
 
 
+def test_an_upload_that_fits_the_disk_only_once_is_taken(small_disk):
+    room = {"FEDGROVE_HANDOVER_BYTES": str(2**30)}
+    with (
+        background_stack(small_disk / "stack", env=room) as stack,
+        closing(Federation(stack.access, 2)) as branch,
+    ):
+        with (small_disk / "filler").open("wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(small_disk).free - 250 * 2**20)
+        assert branch.leaves[0].post(npz(np.ones(140 * 2**20, np.uint8))).status_code == 201
+
+
 def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(
     stack, start_stack, federation, cluster
 ):
@@ -86,6 +97,17 @@ def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(
             eventually(lambda: not any(process.alive() for process in old))
         Leaf(branch.leaves[1].credentials).upload(npz(np.full(3, 3.0)))
         assert result.result()[0].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("killed", ["api", "up"])
+def test_a_stopped_stack_holds_no_copy_of_an_upload(tmp_path, killed):
+    with background_stack(tmp_path) as stack, closing(Federation(stack.access, 2)) as branch:
+        branch.leaves[0].upload(npz(np.ones(3)))
+        running = stack.running
+        victim = running.supervisor.pid if killed == "up" else stack.pids(killed)[0]
+        os.kill(victim, signal.SIGKILL)
+    eventually(lambda: not any(part.alive() for part in running.parts), START_S)
+    assert not list((tmp_path / "spools").iterdir())
 
 
 def test_a_process_from_before_a_reboot_is_not_taken_for_one_of_today():

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import time
 from uuid import uuid4
 
@@ -59,6 +60,16 @@ def test_old_copies_are_removed_whoever_left_them_and_other_files_are_not(tmp_pa
     asyncio.run(Handover(tmp_path, 0).expire())
     assert {path.read_bytes() for path in tmp_path.iterdir()} == {b"new", b"kept"}
     assert left.take(new, 3)
+
+
+def test_copies_give_way_when_the_disk_fills(tmp_path, monkeypatch):
+    handover = Handover(tmp_path, 100 * MIB)
+    offered(handover, bytes(MIB))
+    usage = shutil.disk_usage(tmp_path)._replace(free=5 * MIB)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert handover.reserve(2 * MIB) is None
+    asyncio.run(handover.expire())
+    assert not list(tmp_path.iterdir())
 
 
 def play(stack, branch, archives, spoil):

@@ -87,6 +87,7 @@ class _Stack:
 
     async def serve(self, on_ready: Announce) -> None:
         folder, supervisor, secrets = self._folder, self._supervisor, self._folder.secrets()
+        self._empty_spools()
         prefix = await install_servers(postgres.major_version(folder))
         port = ports.free_port
         connections = 50 + 30 * self._options.replicas
@@ -128,7 +129,14 @@ class _Stack:
     async def stop(self) -> None:
         # The services go first, because they need the servers to finish what they have begun.
         await self._supervisor.stop(lambda part: part.command[0] == sys.executable)
+        self._empty_spools()
         await self._supervisor.stop()
+
+    def _empty_spools(self) -> None:
+        """A service that was killed leaves its copies of sites' values there."""
+        for file in self._folder.path.glob("spools/*"):
+            with contextlib.suppress(OSError):
+                file.unlink()
 
     async def _start_replica(self, number: int) -> None:
         # The notifier shares the API's process, so that leaves see one port and no proxy.

@@ -11,9 +11,11 @@ import contextlib
 import fcntl
 import io
 import os
+import shutil
 import time
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 from pathlib import Path
 from uuid import UUID, uuid4
 
@@ -24,19 +26,26 @@ _KEEP_S = 15
 #: Each spool is an open file. The smallest counts as this share of the room, to bound their number.
 _MOST_SPOOLS = 2048
 _LOOKS = 3
+#: The disk is for the objects themselves, so copies take no more than this share of what is free.
+_DISK_SHARE = 0.1
 
 
 class Copy(Spool):
     """A spool with room for a whole object."""
 
-    def __init__(self, folder: str, capacity: int) -> None:
-        self.path, self.capacity = f"{folder}/spool-{uuid4()}", capacity
-        super().__init__(io.FileIO(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600), "r+"))
-        weakref.finalize(self, _remove, self.path)
-        self.offered_as, self.offered_at = "", 0.0
+    def __init__(self, folder: str, capacity: int, on_removal: Callable[[int], None]) -> None:
+        path, self.capacity = f"{folder}/spool-{uuid4()}", capacity
+        super().__init__(io.FileIO(os.open(path, os.O_CREAT | os.O_RDWR, 0o600), "r+"))
+        #: Its own, and the one that it was last offered as. They go with it, or with the process.
+        self.names, self.offered_at = [path], 0.0
+        self._removal = weakref.finalize(self, _remove_copy, self.names, on_removal, capacity)
+
+    def discard(self) -> None:
+        super().discard()
+        self._removal()
 
     def is_free(self) -> bool:
-        if os.access(self.offered_as, os.F_OK):
+        if os.access(self.names[-1], os.F_OK):
             return False
         try:
             fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -49,7 +58,7 @@ class Copy(Spool):
 class Handover:
     def __init__(self, folder: Path | None, most_bytes: int) -> None:
         self._folder = folder and str(folder)
-        self._room_bytes = most_bytes if folder else 0
+        self._most_bytes, self._held_bytes = most_bytes, 0
         self._least_bytes = max(most_bytes // _MOST_SPOOLS, 4096)
         #: By capacity, oldest first.
         self._offered: defaultdict[int, deque[Copy]] = defaultdict(deque)
@@ -66,23 +75,22 @@ class Handover:
             if used[0].is_free():
                 return used.popleft()
             used.rotate(-1)
-        if not self._folder or capacity > self._room_bytes:
+        if not self._folder or not self._has_room(self._folder, capacity):
             return None
         with contextlib.suppress(OSError):
-            copy = Copy(self._folder, capacity)
-            self._room_bytes -= capacity
-            weakref.finalize(copy, self._make_room, capacity)
+            copy = Copy(self._folder, capacity, self._make_room)
+            self._held_bytes += capacity
             return copy
         return None
 
     def offer(self, copy: Copy, object_id: UUID, size: int) -> None:
         """Offer the first bytes of a spool as an object that is now in the store."""
-        copy.offered_as, copy.offered_at = f"{self._folder}/{object_id}", time.monotonic()
+        copy.names[1:], copy.offered_at = [f"{self._folder}/{object_id}"], time.monotonic()
         with contextlib.suppress(OSError):
             if copy.extent > size:  # Or the end of an earlier object would stay for ever.
                 os.ftruncate(copy.fd, size)
                 copy.extent = size
-            os.link(copy.path, copy.offered_as)
+            os.link(*copy.names)
             self._offered[copy.capacity].append(copy)
 
     def take(self, object_id: UUID, size: int) -> Spool | None:
@@ -97,17 +105,27 @@ class Handover:
         return None
 
     async def expire(self) -> None:
-        """Remove the copies that have aged, a dead process's too."""
+        """Remove the copies that have aged, a dead process's too, or all if the disk is filling."""
         if not self._folder:
             return
-        cutoff, aged = time.monotonic() - _KEEP_S, []
+        cutoff, aged = time.monotonic() - (_KEEP_S if self._has_room(self._folder, 0) else 0), []
         for capacity, copies in self._offered.items():
             aged += [copy for copy in copies if copy.offered_at < cutoff]
             self._offered[capacity] = deque(copy for copy in copies if copy.offered_at >= cutoff)
         await asyncio.to_thread(_remove_aged, self._folder)
 
+    def _has_room(self, folder: str, capacity: int) -> bool:
+        wanted = self._held_bytes + capacity
+        try:
+            return (
+                wanted <= self._most_bytes
+                and wanted <= shutil.disk_usage(folder).free * _DISK_SHARE
+            )
+        except OSError:
+            return False
+
     def _make_room(self, capacity: int) -> None:
-        self._room_bytes += capacity
+        self._held_bytes -= capacity
 
 
 def _rounded_up(size: int) -> int:
@@ -123,6 +141,12 @@ def _remove_aged(folder: str) -> None:
                 UUID(entry.name.removeprefix("spool-"))  # Any other file is not ours.
                 if entry.stat().st_mtime < cutoff:
                     _remove(entry.path)
+
+
+def _remove_copy(names: list[str], on_removal: Callable[[int], None], capacity: int) -> None:
+    for name in names:
+        _remove(name)
+    on_removal(capacity)
 
 
 def _remove(path: str) -> None:

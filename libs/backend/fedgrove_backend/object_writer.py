@@ -17,7 +17,7 @@ from fedgrove_schema.problems import Unavailable
 
 T = TypeVar("T")
 
-PART_BYTES = 16 * 1024**2  # S3 takes up to 10,000 parts, so an object can reach 160 GiB.
+PART_BYTES = 16 * 1024**2  # S3 takes up to 10,000 parts, so an object can reach 156 GiB.
 _GATHER_BYTES = 128 * 1024
 #: With two, the store takes in one part while it waits for its disk to flush the other.
 _MOST_IN_FLIGHT = 2
@@ -41,6 +41,7 @@ class ObjectWriter:
         self._gathered = bytearray()
         self._upload_id: str | None = None
         self._etags: list[asyncio.Future[str]] = []
+        self._is_finished = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -48,8 +49,14 @@ class ObjectWriter:
     async def __aexit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        if self._upload_id:
+        if self._is_finished:
+            return
+        try:
             await asyncio.gather(*self._etags, return_exceptions=True)
+        finally:
+            if self._copy or self._size > len(self._gathered):
+                self._spool.discard()
+        if self._upload_id:
             with contextlib.suppress(Unavailable):
                 await self._store.run(self._store.abandon_parts, self._id, self._upload_id)
 
@@ -73,13 +80,13 @@ class ObjectWriter:
             await self._send_part()
             etags = await asyncio.gather(*self._etags)
             await self._run(store.join_parts, self._id, self._upload_id, etags)
-            self._upload_id = None
         elif self._size > len(self._gathered):
             await store.run(store.put, self._id, self._flush())
         else:
             await store.run(store.put, self._id, self._gathered)
             if self._copy:
                 self._flush()
+        self._is_finished = True
         if self._copy and self._size <= self._copy.capacity:
             store.handover.offer(self._copy, self._id, self._size)
         elif not self._copy and self._size > len(self._gathered):

@@ -1,5 +1,7 @@
 """Temporary files, which keep bytes in transit out of a process's memory."""
 
+import contextlib
+import errno
 import io
 import os
 import socket
@@ -47,12 +49,40 @@ class Spool:
 
     def send(self, connection: socket.socket, span: range) -> None:
         """Send some bytes. They must not change until the other end has read them."""
-        if span and not isinstance(connection, ssl.SSLSocket):
-            connection.sendfile(self._file, span.start, len(span))
-            return
-        # Here `sendfile` would read from the file's position, which threads share.
-        for offset in span[::_PIECE_BYTES]:
-            connection.sendall(self.read(min(span.stop - offset, _PIECE_BYTES), offset))
+        cursor = _Cursor(self.fd, span.start)
+        if isinstance(connection, ssl.SSLSocket):  # Its `sendfile` sends 8 KiB at a time.
+            while piece := cursor.read(min(span.stop - cursor.offset, _PIECE_BYTES)):
+                connection.sendall(piece)
+        elif span:
+            connection.sendfile(cursor, span.start, len(span))
+        if cursor.offset != span.stop:
+            raise OSError(errno.EIO, "a spool was emptied while it was being sent")
+
+    def discard(self) -> None:
+        """Free its disk now, because an error's traceback may refer to it for hours."""
+        with contextlib.suppress(OSError):
+            os.ftruncate(self.fd, 0)
+
+
+class _Cursor:
+    """A position of one sender's own. The file's is shared between threads.
+
+    `socket.sendfile` reads and seeks wherever the kernel cannot send from the file.
+    """
+
+    def __init__(self, fd: int, offset: int) -> None:
+        self._fd, self.offset = fd, offset
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def seek(self, offset: int, /) -> None:
+        self.offset = offset
+
+    def read(self, size: int, /) -> bytes:
+        piece = os.pread(self._fd, size, self.offset)
+        self.offset += len(piece)
+        return piece
 
 
 class Spools:

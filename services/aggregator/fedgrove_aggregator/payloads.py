@@ -87,6 +87,10 @@ class Payload(ABC):
         if self._crc != self._stored.crc:
             raise LostObject(f"object {self._stored.id} fails its checksum")
 
+    @abstractmethod
+    def let_go(self) -> None:
+        """Stop referring to what it reads from, which closes once no thread uses it either."""
+
     def _end_run(self) -> None:
         # A CRC is linear, so each run adds its share, in whatever order they are read.
         self._crc ^= crc32_combine(self._run_crc, 0, self._stored.size - self._run_stop)
@@ -105,20 +109,26 @@ def open_payloads(
     """Choose the cheapest way to read each, given how much of it a window takes."""
     is_in_order, payloads = cache(_is_in_order), list[Payload]()
 
-    @cache
-    def read_ahead_spool() -> Spool:
+    def borrow_spool() -> Spool:
         spool = store.spools.borrow()
         # Not after an error or a cancellation, when a thread may still be writing to it.
         stack.push(lambda failure, *_: None if failure else store.spools.give_back(spool))
         return spool
 
+    def let_go(failure: type[BaseException] | None, *_: object) -> None:
+        for payload in payloads if failure else ():  # Its traceback may keep them for hours.
+            payload.let_go()
+
+    stack.push(let_go)
+    spool = None
     for place, (stored, layout) in enumerate(sources):
         if copy := store.handover.take(stored.id, stored.size):
             payloads.append(_HandedOver(stored, layout, copy))
         elif len(sources) <= _MOST_STREAMS and is_in_order(layout):
             payloads.append(_Fetched(stored, layout, store, streamed=True))
         elif window_bytes < min(_READ_AHEAD_BYTES, stored.size):
-            payloads.append(_ReadAhead(stored, layout, store, read_ahead_spool(), place))
+            spool = spool or borrow_spool()
+            payloads.append(_ReadAhead(stored, layout, store, spool, place))
         else:
             payloads.append(_Fetched(stored, layout, store, streamed=False))
     return payloads
@@ -135,6 +145,9 @@ class _HandedOver(Payload):
 
     def holds(self, wanted: Sequence[Extent]) -> bool:
         return True
+
+    def let_go(self) -> None:
+        del self._copy
 
     def verify(self) -> None:
         try:
@@ -157,6 +170,9 @@ class _Fetched(Payload):
         self._reply: Reply | None = None
         #: What the reply has yet to give.
         self._coming = range(0)
+
+    def let_go(self) -> None:
+        del self._reply
 
     def _fill(self, targets: Targets) -> None:
         for nearby in _neighbourhoods(targets):
@@ -189,7 +205,11 @@ class _ReadAhead(Payload):
         self._held = range(0)
 
     def holds(self, wanted: Sequence[Extent]) -> bool:
-        return all(each.offset in self._held for each in wanted)
+        start, stop = self._held.start, self._held.stop
+        return all(start <= each.offset <= stop - each.nbytes for each in wanted)
+
+    def let_go(self) -> None:
+        del self._spool
 
     def _fill(self, targets: Targets) -> None:
         for offset, target in targets:
