@@ -19,10 +19,10 @@ TUNED_MALLOC = {
     "MALLOC_ARENA_MAX": "1",
 }
 JOBS = {
-    "tiny": Job("tiny", 10, 100),
+    "tiny": Job("tiny", 10, 200),
     "crowd": Job("crowd", 100, 12),
-    "resnet18": Job("resnet18", 8, 10),
-    "bert": Job("bert", 2, 5),
+    "resnet18": Job("resnet18", 8, 12),
+    "bert": Job("bert", 2, 7),
 }
 
 
@@ -40,7 +40,12 @@ def flower(job, env):
 def compare(job):
     with background_stack() as stack:
         ours = measure(stack, job)
+    cpu = ", ".join(f"{name} {1000 * used:.0f}" for name, used in ours.cpu_s.items())
+    print(f"  Fedgrove's processor ms a round: {cpu}", flush=True)
     row = {"workload": f"{job.workload}, {job.leaves} leaves", "Fedgrove s": f"{ours.round_s:.3f}"}
+    # As where the services are on different machines.
+    with background_stack(env={"FEDGROVE_HANDOVER_BYTES": "0"}) as stack:
+        row["with no handover s"] = f"{measure(stack, job).round_s:.3f}"
     peaks = []
     for name, env in (("Flower", {}), ("tuned Flower", TUNED_MALLOC)):
         seconds, peak_mb = flower(job, env)
