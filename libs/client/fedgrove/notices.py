@@ -28,7 +28,7 @@ class ResultQueue:
     def get(self, block: bool = True, timeout: float | None = None) -> str:
         """Return the next result's id. Raises `queue.Empty`, or why the last upload has none."""
         deadline, reminder = Deadline(timeout if block else 0), Reminder()
-        wait_s = 0.0
+        wait_s = deadline.hold_s(1)  # A quick round is not worth asking about.
         while True:
             if not self._ready:
                 self._fetch(wait_s, deadline)
