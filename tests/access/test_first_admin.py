@@ -19,6 +19,7 @@ def database(stack):
     name = f"first_admin_{uuid.uuid4().hex}"
     given = {k.removeprefix("FEDGROVE_").lower(): v for k, v in stack.running.settings.items()}
     given["database_url"] = urlsplit(given["database_url"])._replace(path=f"/{name}").geturl()
+    given["storage_bucket"] = name.replace("_", "-")
 
     async def migrate(key, then):
         await bootstrap.prepare(Settings(**given, admin_api_key=key))
