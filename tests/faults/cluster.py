@@ -9,7 +9,7 @@ import asyncpg
 import psutil
 
 from fedgrove_local import ports
-from tests.faults.proxy import Proxy
+from tests.support.proxy import Proxy
 from tests.support.replica import Replica, answers
 from tests.support.servers import sql
 from tests.support.waiting import START_S, eventually

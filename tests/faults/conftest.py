@@ -10,7 +10,7 @@ from fedgrove_local import ports
 from fedgrove_local.background import background_stack
 from tests.faults.cluster import SERVERS, SERVICES, Cluster
 from tests.faults.gates import Gates
-from tests.faults.proxy import Proxy
+from tests.support.proxy import Proxy
 
 SETTINGS = {"FEDGROVE_ORPHAN_SCAN_S": "1", "FEDGROVE_LEASE_S": "2"}
 
@@ -39,7 +39,7 @@ def cluster(stack):
 @pytest.fixture
 def front(stack):
     """A proxy for leaves to connect through."""
-    with closing(Proxy(stack.access.url)) as proxy:
+    with Proxy(stack.access.url) as proxy:
         yield proxy
 
 

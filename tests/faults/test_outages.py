@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from fedgrove import Client
-from tests.faults.proxy import Cut
 from tests.support.federation import Leaf, api, failure, load, npz
+from tests.support.proxy import Cut
 from tests.support.waiting import eventually
 
 _EXAMPLE_HOST = 'host="https://fedgrove.example.org"'

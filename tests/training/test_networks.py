@@ -11,7 +11,7 @@ import pytest
 
 from fedgrove import APIConfig, Client, InvalidInput, Operator, Unreachable, transport
 from tests.deploy.certificates import Certificates
-from tests.support.network import Front, Proxy
+from tests.support.network import Front, Tunnel
 from tests.support.waiting import eventually
 from tests.training.sites import model, values
 
@@ -45,7 +45,7 @@ def front(stack, tls):
 
 @pytest.fixture
 def proxy(front):
-    with Proxy(front.url, login="ward 7:p@ss/word") as running:
+    with Tunnel(front.url, login="ward 7:p@ss/word") as running:
         yield running
 
 
@@ -92,7 +92,7 @@ def test_plain_http_on_this_machine_never_meets_a_proxy(federation, proxy, monke
 
 
 def test_a_proxy_with_tls_and_a_ca_can_be_given_in_code(federation, front, tls, certificates):
-    with Proxy(front.url, tls=tls) as proxy:
+    with Tunnel(front.url, tls=tls) as proxy:
         config = APIConfig(front.url, proxies={"https": proxy.url}, ca_file=certificates.ca)
         assert values(federation(1).clients(api_config=config), 1) == 1
         assert proxy.sent
@@ -115,7 +115,7 @@ def test_a_proxy_that_refuses_or_is_down_is_named_without_its_password(
 ):
     monkeypatch.setattr(transport, "_FIRST_CONTACT_S", 0)
     (leaf,) = federation(1).leaves
-    with Proxy(front.url) as stopped:
+    with Tunnel(front.url) as stopped:
         pass
     for url, reason in ((proxy.url, "407"), (stopped.url, "refused")):
         monkeypatch.setenv("HTTPS_PROXY", url.replace("//", "//ward:hunter2@"))
@@ -130,7 +130,7 @@ def test_a_proxy_that_refuses_or_is_down_is_named_without_its_password(
 def test_a_connection_that_was_cut_during_training_is_replaced(federation, hospital, proxy):
     clients = [hospital(federation(1).leaves[0])]
     assert values(clients, 1) == 1
-    proxy.cut_all()
+    proxy.cut()
     assert values(clients, 2) == 2
 
 

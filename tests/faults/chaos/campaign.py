@@ -14,8 +14,8 @@ from tests.faults.chaos.history import History
 from tests.faults.chaos.training import Training
 from tests.faults.chaos.workloads import WORKLOADS
 from tests.faults.cluster import SERVICES, Cluster
-from tests.faults.proxy import Proxy
 from tests.support.federation import in_parallel
+from tests.support.proxy import Proxy
 from tests.support.servers import objects
 from tests.support.waiting import eventually
 
@@ -58,7 +58,7 @@ def run(stack, folder, seed, groups, longest_s, settings=SETTINGS, say=print):
         )
         cluster = resources.enter_context(closing(Cluster(stack, **settings)))
         api, *_ = [replica.ready() for replica in list(map(cluster.join, SERVICES))]
-        front = resources.enter_context(closing(Proxy(stack.access.url, api.url)))
+        front = resources.enter_context(Proxy(stack.access.url, api.url))
         before = objects(stack)
         training = Training(stack, front.url, WORKLOADS, folder, seed)
         resources.callback(training.close)

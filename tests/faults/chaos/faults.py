@@ -14,7 +14,7 @@ import aio_pika
 from tests.faults import broker
 from tests.faults.chaos.training import Training
 from tests.faults.cluster import SERVERS, SERVICES, Cluster
-from tests.faults.proxy import Cut, Proxy
+from tests.support.proxy import Cut, Proxy
 
 
 @dataclass(frozen=True)
