@@ -14,6 +14,7 @@ import psutil
 
 from fedgrove_local.background import background_stack
 from fedgrove_local.folder import DataFolder
+from fedgrove_local.logs import LARGEST_BYTES
 from fedgrove_local.ports import free_port
 from tests.support.command import Command
 from tests.support.federation import Federation, npz
@@ -40,6 +41,18 @@ def test_every_port_is_on_loopback_and_the_secrets_are_private(stack):
     assert {each.laddr.ip for each in sockets if not each.raddr} <= {"127.0.0.1", "::1"}
     for name in ("operator.json", "secrets.json", "running.json"):
         assert stat.S_IMODE((stack.folder.path / name).stat().st_mode) == 0o600
+
+
+def test_a_log_is_bounded_while_its_writer_holds_it_open(stack):
+    log = stack.folder.path / "logs" / "talkative.log"
+    with log.open("ab", buffering=0) as output:
+        output.write(b"x" * LARGEST_BYTES)
+        output.write(b"\n")
+        eventually(lambda: log.stat().st_size == 0)
+        output.write(b"next\n")
+    assert log.read_bytes() == b"next\n"
+    assert log.with_suffix(".log.old").stat().st_size == LARGEST_BYTES + 1
+    log.with_suffix(".log.old").unlink()
 
 
 def test_what_stops_it_from_starting_is_said_in_one_line(cli, stack, tmp_path):

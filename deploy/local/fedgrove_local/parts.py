@@ -16,7 +16,6 @@ import urllib3
 from fedgrove_local.ports import LOOPBACK
 
 _PR_SET_PDEATHSIG = 1
-_LARGEST_LOG_BYTES = 16 * 1024**2
 
 Probe = Callable[[], Awaitable[bool]]
 
@@ -35,10 +34,7 @@ class Part:
     inherits: Sequence[int] = ()
 
     async def spawn(self, logs: Path) -> asyncio.subprocess.Process:
-        log = logs / f"{self.label}.log"
-        if log.exists() and log.stat().st_size > _LARGEST_LOG_BYTES:
-            log.replace(log.with_suffix(".log.old"))
-        with log.open("ab") as output:
+        with (logs / f"{self.label}.log").open("ab") as output:
             return await asyncio.create_subprocess_exec(
                 *self.command,
                 stdin=asyncio.subprocess.DEVNULL,

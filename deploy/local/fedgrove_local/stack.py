@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from fedgrove_local import discovery, minio, ports, postgres, welcome
+from fedgrove_local import discovery, logs, minio, ports, postgres, welcome
 from fedgrove_local.entrance import Entrance
 from fedgrove_local.folder import DataFolder, Running
 from fedgrove_local.install import install_servers
@@ -124,7 +124,7 @@ class _Stack:
         self._ready = True
         self._record()
         on_ready(url, link)
-        await asyncio.Future()
+        await logs.keep_bounded(folder.subfolder("logs"))
 
     async def stop(self) -> None:
         # The services go first, because they need the servers to finish what they have begun.
