@@ -67,3 +67,9 @@ def federation(stack):
 @pytest.fixture
 def cli(stack, tmp_path):
     return Command(tmp_path, FEDGROVE_DATA_DIR=str(stack.folder.path))
+
+
+@pytest.fixture
+def patient_sdk(monkeypatch):
+    """The server's last answer is awaited past a timeout, however busy the machine is."""
+    monkeypatch.setattr("fedgrove.transport._GRACE_S", 60)

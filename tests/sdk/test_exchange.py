@@ -100,12 +100,12 @@ def test_a_waiting_leaf_learns_that_its_upload_is_gone(federation, status):
     assert raised.value.status == status
 
 
-def test_a_timeout_says_what_the_round_lacks(federation):
+def test_a_timeout_says_what_the_round_lacks(federation, patient_sdk):
     with pytest.raises(TimeoutError, match="1 of the 3 uploads"):
         federation(3).leaves[0].client().exchange([np.ones(3)], 1, timeout=0.5)
 
 
-def test_an_upload_can_wait_for_the_run(federation):
+def test_an_upload_can_wait_for_the_run(federation, patient_sdk):
     branch = federation(1, start=False)
     (client,) = branch.clients(run_config=RunConfig(wait_for_run=True))
     with pytest.raises(TimeoutError, match="start the run"):

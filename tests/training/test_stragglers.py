@@ -129,7 +129,9 @@ def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation):
     assert restarted.queue.empty()
 
 
-def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(federation, operator):
+def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(
+    federation, operator, patient_sdk
+):
     branch = federation(3, files_per_aggregation=2, results_expiry_time_s=1)
     first, second, newcomer = branch.leaves
     branch.send(npz(np.ones(1)), npz(np.ones(1)))

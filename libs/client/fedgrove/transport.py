@@ -29,6 +29,8 @@ Response = urllib3.BaseHTTPResponse
 #: A firewall may forget an idle connection without telling either end.
 _IDLE_S = 30
 _SILENCE_S = 60
+#: How long past the caller's timeout an answer is awaited, as it says what the round lacks.
+_GRACE_S = 2
 #: Until a server has answered once, a wrong URL is likelier than an outage.
 _FIRST_CONTACT_S = 3
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
@@ -124,7 +126,7 @@ class Transport:
             self._http.clear()
         query = urlencode({name: value for name, value in call.query.items() if value is not None})
         # urllib3 applies the connect timeout to each piece of a body too.
-        silence_s = min(_SILENCE_S if self._answered else 10, deadline.left_s + 2)
+        silence_s = min(_SILENCE_S if self._answered else 10, deadline.left_s + _GRACE_S)
         try:
             response = self._http.urlopen(
                 call.method,
