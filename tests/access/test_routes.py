@@ -133,6 +133,16 @@ def test_every_route_turns_away_those_it_is_not_for(world):
         assert world.audit(operator=world.people[name].name) == []
 
 
+def test_the_caller_is_checked_before_a_body_that_is_not_json(world):
+    for method, path in world.bodies:
+        meant_for, url = world.routes[method, path], path.format(**world.ids)
+        allowed = {"leaf" if meant_for == "leaf" else "admin": 422}
+        for caller, status in (dict.fromkeys(["nobody", "guesser"], 401) | allowed).items():
+            for body in (b'{"name":', b'"\xff"'):
+                response = world.callers[caller].request(method, url, content=body)
+                assert ("JSON" in failure(response, status)["error"]) == (status == 422)
+
+
 def test_no_route_shows_a_stranger_anything_of_the_tree(world):
     for route, meant_for in world.routes.items():
         if meant_for in ("leaf", "account"):

@@ -4,9 +4,12 @@ import errno
 import logging
 import os
 import shutil
+from contextlib import AsyncExitStack
+from json import JSONDecodeError
 
 from asyncpg import DiskFullError, ForeignKeyViolationError
 from fastapi import FastAPI, Request
+from fastapi.dependencies.utils import solve_dependencies
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -51,7 +54,9 @@ def respond_to(problem: Problem) -> JSONResponse:
     return _failure(problem.status, problem.code, str(problem), headers)
 
 
-async def _respond(_: Request, error: Exception) -> JSONResponse:
+async def _respond(request: Request, error: Exception) -> JSONResponse:
+    if _is_unreadable_body(error):
+        error = await _access_failure(request) or error
     if isinstance(error, HTTPException):
         if isinstance(error.__cause__, Problem):  # FastAPI wraps what is raised as it reads a body.
             return respond_to(error.__cause__)
@@ -67,10 +72,33 @@ async def _respond(_: Request, error: Exception) -> JSONResponse:
     return _failure(500, "internal_error", "The server failed; its log has the cause.", None)
 
 
+def _is_unreadable_body(error: Exception) -> bool:
+    return isinstance(error, HTTPException | RequestValidationError) and isinstance(
+        error.__cause__, ValueError | RecursionError
+    )
+
+
+async def _access_failure(request: Request) -> Exception | None:
+    """FastAPI parses a body before it asks who is calling, but a bad credential comes first."""
+    try:
+        async with AsyncExitStack() as resources:
+            await solve_dependencies(
+                request=request,
+                dependant=request.scope["route"].dependant,
+                async_exit_stack=resources,
+                embed_body_fields=False,
+            )
+    except (Problem, *database.OUTAGES) as failure:
+        return failure
+    return None
+
+
 def as_problem(error: Exception) -> Problem | None:
     if isinstance(error, Problem):
         return _DISK_FULL if error.status == 503 and _has_no_room() else error
     if isinstance(error, RequestValidationError):
+        if isinstance(error.__cause__, JSONDecodeError):
+            return Invalid(f"The body is not JSON ({error.__cause__}); correct it.")
         if any(fault["loc"][0] == "path" for fault in error.errors()):
             return NotFound("Nothing has that id; ids are UUIDs.")
         return Invalid(f"The request is invalid: {explain(error.errors())}.")
