@@ -18,7 +18,7 @@ from tests.dashboard.steps import report
 from tests.support.accounts import Person
 from tests.support.federation import data, npz
 from tests.support.routes import route_table
-from tests.support.servers import sql
+from tests.support.servers import BUCKET, s3, sql
 from tests.support.visitor import Visitor
 
 PUBLIC = {"/sign-in", "/sign-in/link", "/sign-out", "/static/{version}/{name}"}
@@ -137,6 +137,24 @@ def test_a_column_under_the_wrong_operation_is_not_given_a_mean(federation, admi
     page = text_of(admin.http.get(f"{branch.path}/rounds/{result_id}"))
     assert "Max a 4 0 0 2.23607 -3 3 Field" in page
     assert "b_sumsq max 18" in page
+
+
+@pytest.mark.parametrize("how", ["missing", "altered"])
+def test_viewing_a_damaged_result_marks_it_lost(federation, admin, stack, how):
+    branch = federation(1, current="per-field", field_primitives={"n": "sum"})
+    lane = branch.send(npz(n=np.ones(1)))["aggregation_id"]
+    ((name,),) = sql(stack, "SELECT result ->> 'id' FROM lanes WHERE id = $1", lane)
+    if how == "missing":
+        s3(stack).remove_object(BUCKET, name)
+    else:
+        altered = s3(stack).get_object(BUCKET, name).data[::-1]
+        s3(stack).put_object(BUCKET, name, io.BytesIO(altered), len(altered))
+    assert "missing or damaged" in text_of(admin.http.get(f"{branch.path}/rounds/{lane}"))
+    assert branch.get(f"/aggregations/{lane}")["lost"]
+    assert [entry["aggregation_id"] for entry in branch.get("/audit", type="result.lost")] == [lane]
+    page = text_of(admin.http.get(f"{branch.path}/rounds/{lane}"))
+    assert "Result lost" in page
+    assert "Expired" not in page
 
 
 def test_charts_take_any_report_and_give_many_leaves_a_range(federation, admin):

@@ -51,7 +51,8 @@ async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int)
         content = await backend.store.run(_fetch, backend.store, stored)
     except Problem as problem:
         return Tables(str(problem))
-    except LostObject:
+    except LostObject as loss:
+        await records.mark_lost(backend, visit.grant.id, found.id, loss)
         return Tables("The stored result is missing or damaged; check the object store.")
     return await asyncio.to_thread(_tables, content, operations, page, size)
 

@@ -1,7 +1,6 @@
 """Fetches a result from the store once, however many leaves then read it from this process."""
 
 import asyncio
-import contextlib
 import time
 import weakref
 from collections.abc import AsyncIterator
@@ -14,8 +13,7 @@ from isal.isal_zlib import crc32
 
 from fedgrove_api.results import records
 from fedgrove_api.results.records import Result
-from fedgrove_backend import audit, branches
-from fedgrove_backend.backend import OUTAGES, Backend
+from fedgrove_backend.backend import Backend
 from fedgrove_backend.damage import check_readable
 from fedgrove_backend.spool import Spool
 from fedgrove_backend.storage import LostObject, StoredObject
@@ -172,16 +170,5 @@ class ResultCache:
             await copy.reach(offset, patience_s)
         except LostObject as loss:
             copy.lost = True
-            with contextlib.suppress(*OUTAGES):
-                await self._mark_lost(branch_id, result.info.aggregation_id, loss)
+            await records.mark_lost(self._backend, branch_id, result.info.aggregation_id, loss)
             raise Expired(_LOST, "result_lost") from None
-
-    async def _mark_lost(self, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
-        async with self._backend.outbox.transaction() as transaction:
-            await branches.lock(transaction, branch_id)
-            query = "UPDATE lanes SET lost = true WHERE id = $1 AND NOT lost RETURNING true"
-            if await transaction.sql.fetchval(query, lane_id):
-                message = f"The object store lost data: {loss}. Check the store."
-                await audit.record(
-                    transaction, branch_id, "result.lost", aggregation_id=lane_id, message=message
-                )

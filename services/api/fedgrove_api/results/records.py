@@ -1,11 +1,14 @@
-"""Finds a result's row."""
+"""Finds a result's row, and notes there when the store has lost it."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
+from fedgrove_backend import audit, branches
+from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.database import Queryable
-from fedgrove_backend.storage import StoredObject
+from fedgrove_backend.storage import LostObject, StoredObject
 from fedgrove_schema.leaf_api import ResultInfo
 from fedgrove_schema.problems import Expired, NotFound
 
@@ -41,3 +44,16 @@ async def find(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> Re
     if row["too_old"]:
         raise Expired("The result has expired; wait for the next, or raise results_expiry_time_s.")
     return Result.from_row(row)
+
+
+async def mark_lost(backend: Backend, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
+    """In an outage it is left to the next reader."""
+    with contextlib.suppress(*OUTAGES):
+        async with backend.outbox.transaction() as transaction:
+            await branches.lock(transaction, branch_id)
+            query = "UPDATE lanes SET lost = true WHERE id = $1 AND NOT lost RETURNING true"
+            if await transaction.sql.fetchval(query, lane_id):
+                message = f"The object store lost data: {loss}. Check the store."
+                await audit.record(
+                    transaction, branch_id, "result.lost", aggregation_id=lane_id, message=message
+                )
