@@ -147,7 +147,9 @@ async def _until_gone(socket: WebSocket) -> None:
     while (await socket.receive())["type"] != "websocket.disconnect":
         heard += 1
         if heard > 100 + time.monotonic() - began:
-            await socket.close(1008, "Too many messages; a leaf need send none.")
+            await socket.close(
+                WS_1008_POLICY_VIOLATION, "Too many messages; a leaf need send none."
+            )
             return
 
 

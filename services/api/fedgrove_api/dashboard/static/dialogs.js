@@ -62,7 +62,8 @@ document.addEventListener("click", async ({ target }) => {
   if (!button) return;
   const source = document.getElementById(button.dataset.copy);
   getSelection().selectAllChildren(source);
-  await navigator.clipboard.writeText(source.textContent);
-  button.textContent = "Copied";
+  // Browsers give a page the clipboard only over HTTPS, or from their own machine.
+  await navigator.clipboard?.writeText(source.textContent);
+  button.textContent = navigator.clipboard ? "Copied" : "Selected";
   setTimeout(() => (button.textContent = "Copy"), 2000);
 });
