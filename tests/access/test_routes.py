@@ -138,7 +138,7 @@ def test_the_caller_is_checked_before_a_body_that_is_not_json(world):
         meant_for, url = world.routes[method, path], path.format(**world.ids)
         allowed = {"leaf" if meant_for == "leaf" else "admin": 422}
         for caller, status in (dict.fromkeys(["nobody", "guesser"], 401) | allowed).items():
-            for body in (b'{"name":', b'"\xff"'):
+            for body in (b'{"name":', b'"\xff"', b"[" * 100):
                 response = world.callers[caller].request(method, url, content=body)
                 assert ("JSON" in failure(response, status)["error"]) == (status == 422)
 

@@ -74,7 +74,7 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
 
 def _is_unreadable_body(error: Exception) -> bool:
     return isinstance(error, HTTPException | RequestValidationError) and isinstance(
-        error.__cause__, ValueError | RecursionError
+        error.__cause__, ValueError | Invalid
     )
 
 
