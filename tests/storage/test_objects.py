@@ -6,16 +6,20 @@ import gc
 import os
 import socket
 import ssl
+import time
 import zlib
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
 
 import numpy as np
 import psutil
 import pytest
 
 from fedgrove_aggregator.payloads import Extent, open_payloads
-from fedgrove_backend import object_writer, storage_link
+from fedgrove_backend import object_writer, storage, storage_link
 from fedgrove_backend.object_writer import ObjectWriter
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage import ObjectStore
@@ -159,3 +163,22 @@ def test_a_round_that_fails_lets_go_of_its_spools(open_store, held_bytes):
     payloads = asyncio.run(fail(open_store()))
     assert len(payloads) == 20
     eventually(lambda: held_bytes() == PART)  # The writer's own spool.
+
+
+def test_a_write_is_idle_only_if_the_last_page_of_its_parts_is(open_store, monkeypatch):
+    """S3 lists 1,000 parts at a time, however many are asked for. MinIO lists them all."""
+    store, object_id = open_store(storage_bucket=f"parts-{uuid4()}"), uuid4()
+    store.ensure_bucket()
+    whole = store._s3._list_parts
+    monkeypatch.setattr(store._s3, "_list_parts", lambda *a, **k: whole(*a[:3], 1, *a[4:], **k))
+    upload_id = store.begin_parts(object_id)
+    for number in "123":
+        before_last = datetime.now(UTC)
+        time.sleep(0.05)  # The store's times are in milliseconds.
+        store.put(object_id, b"part", {"uploadId": upload_id, "partNumber": number})
+
+    monkeypatch.setattr(storage, "datetime", SimpleNamespace(now=lambda _: before_last))
+    for idle_s, left in ((0, 1), (-3600, 0)):
+        store.abandon_idle_parts(idle_s)
+        assert len(store._s3._list_multipart_uploads(store._bucket).uploads) == left
+    store._s3.remove_bucket(store._bucket)

@@ -168,14 +168,22 @@ class ObjectStore:
         """Drop the parts of objects whose writers died. No listing of objects shows them."""
         cutoff = datetime.now(UTC) - timedelta(seconds=idle_s)
         with _outages():
-            # The client has no public call for either listing. One page a turn is enough.
+            # The client has no public call for either listing. One page of this a turn is enough.
             for begun in self._s3._list_multipart_uploads(self._bucket).uploads:
                 name, upload_id = begun.object_name, begun.upload_id or ""
                 with contextlib.suppress(ValueError, S3Error):  # Not ours, or just finished.
-                    parts = self._s3._list_parts(self._bucket, name, upload_id, 10_000).parts
-                    times = (begun.initiated_time, *(part.last_modified for part in parts))
+                    times = (begun.initiated_time, *self._part_times(name, upload_id))
                     if max(filter(None, times)) < cutoff:
                         self.abandon_parts(UUID(name), upload_id)
+
+    def _part_times(self, name: str, upload_id: str) -> Iterator[datetime | None]:
+        marker = None
+        while True:  # S3 lists at most 1,000 parts at a time, the oldest first.
+            page = self._s3._list_parts(self._bucket, name, upload_id, part_number_marker=marker)
+            yield from (part.last_modified for part in page.parts)
+            marker = page.next_part_number_marker
+            if not (page.is_truncated and marker):
+                return
 
     def _request(
         self,
