@@ -73,7 +73,7 @@ class Rounds:
 
         call = self._upload_call(archive.pieces, archive.size, buffers)
         if archive.size <= _CHEAP_TO_RESEND_BYTES:  # One request can then do it all.
-            call = replace(call, query={"wait": deadline.hold_s(5)})
+            call = replace(call, query={"wait": deadline.hold_s(10)})
         answer = self._when_started(partial(self._transport.send, call, read, deadline), deadline)
         if isinstance(answer, Uploaded):
             return self._collect(answer.file_id, keep, deadline)
