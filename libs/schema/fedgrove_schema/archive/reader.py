@@ -156,6 +156,7 @@ class ArchiveReader:
             crc = crc32(piece, crc)
             missing -= len(piece)
             yield piece
+            del piece  # It would keep its chunk alive until the next one comes.
         if isinstance(body, Inflated):
             yield from body.end()
         return crc, size

@@ -36,17 +36,18 @@ class Source:
         self._chunk, self._start, self._taken = memoryview(chunk), self.offset, 0
 
     def some(self, most: int) -> Reading[memoryview]:
-        while not (piece := self._chunk[self._taken : self._taken + most]):
+        while self._taken == len(self._chunk):
             yield None
+        piece = self._chunk[self._taken : self._taken + most]
         self._taken += len(piece)
         return piece
 
     def exactly(self, count: int) -> Reading[bytes]:
-        piece = self._chunk[self._taken : self._taken + count]
-        if len(piece) < count:
+        start = self._taken
+        if start + count > len(self._chunk):
             return (yield from _gather(self, count))
         self._taken += count
-        return piece.tobytes()
+        return self._chunk[start : start + count].tobytes()
 
     def skip(self, count: int, unused: bytes) -> None:
         """Take some bytes but for the last few, which may reach back into an earlier chunk."""
@@ -93,6 +94,7 @@ class Inflated:
             self._source.skip(len(offered), unused)
             if piece:
                 return piece
+            del offered  # It would keep its chunk alive through the wait.
             if not inflater.eof and not self._source.ready:
                 yield None
         return b""

@@ -1,13 +1,15 @@
 """Reads an upload's multipart body as it arrives."""
 
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from fastapi import Request
 from pydantic import ValidationError
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
+from starlette.requests import ClientDisconnect
 
 from fedgrove_api.uploads.turns import Turn
 from fedgrove_backend.body_limit import STREAMED
@@ -27,7 +29,7 @@ class _Unparsed(Model):
 
 
 class Form:
-    """Call `metadata`, then `file`."""
+    """Call `metadata`, then `file`. It holds no chunk while it waits for the next."""
 
     def __init__(self, request: Request, settings: Settings, turn: Turn) -> None:
         kind, options = parse_options_header(request.headers.get("content-type"))
@@ -37,23 +39,11 @@ class Form:
         ):
             raise Invalid(f"{_SHAPE}.")
         request.scope[STREAMED] = True
-        self._chunks, self._turn = request.stream(), turn
+        self._receive, self._turn, self._more = request.receive, turn, True
         self._settings = settings
         self._received, self._length = 0, int(request.headers.get("content-length", 0))
-        #: A part's name opens it, its bytes follow, and None closes the form.
-        self._parsed: deque[str | memoryview | None] = deque()
-        self._header, self._disposition = bytearray(), b""
-        self._parser = MultipartParser(
-            options[b"boundary"],
-            {
-                "on_header_field": self._on_header,
-                "on_header_value": self._on_header,
-                "on_header_end": self._on_header_end,
-                "on_headers_finished": self._on_part,
-                "on_part_data": self._on_data,
-                "on_end": lambda: self._parsed.append(None),
-            },
-        )
+        self._parts = _Parts()
+        self._parser = MultipartParser(options[b"boundary"], self._parts.callbacks())
 
     def declared_bytes(self) -> int:
         """Return the body's length, or 0 if it gave none. Raise if no such body could be taken."""
@@ -82,28 +72,53 @@ class Form:
         except ValidationError as error:
             raise Invalid(f"The field `data` is invalid: {explain(error.errors())}.") from None
 
-    async def file(self) -> AsyncIterator[memoryview]:
+    async def file(self, take: Callable[[memoryview], Awaitable[None]]) -> None:
         while isinstance(item := await self._next(), memoryview):
-            yield item
+            await take(item)
+            del item
         if item is not None:
             raise Invalid(f"{_SHAPE}; nothing may follow `file`.")
-        await self._chunks.aclose()  # It holds the last chunk.
 
     async def _next(self) -> str | memoryview | None:
-        while not self._parsed:
-            try:
-                chunk = await self._turn.next_chunk(self._chunks, self._settings.stalled_upload_s)
-            except TimeoutError:
-                raise Stalled("The upload stalled; send it again.") from None
-            if chunk is None:
-                raise Invalid(f"{_SHAPE}; this one is cut short.")
-            self._received += len(chunk)
-            self._check_size(self._received)
-            try:
-                self._parser.write(chunk)
-            except FormParserError:
-                raise Invalid(f"{_SHAPE}; this one is malformed.") from None
-        return self._parsed.popleft()
+        while not self._parts.parsed:
+            await self._parse_more()
+        return self._parts.parsed.popleft()
+
+    async def _parse_more(self) -> None:
+        if not self._more:
+            raise Invalid(f"{_SHAPE}; this one is cut short.")
+        try:
+            message = await self._turn.receive(self._receive, self._settings.stalled_upload_s)
+        except TimeoutError:
+            raise Stalled("The upload stalled; send it again.") from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, self._more = message.get("body", b""), message.get("more_body", False)
+        self._received += len(chunk)
+        self._check_size(self._received)
+        try:
+            self._parser.write(chunk)
+        except FormParserError:
+            raise Invalid(f"{_SHAPE}; this one is malformed.") from None
+
+
+class _Parts:
+    """What the parser has found."""
+
+    def __init__(self) -> None:
+        #: A part's name opens it, its bytes follow, and None closes the form.
+        self.parsed: deque[str | memoryview | None] = deque()
+        self._header, self._disposition = bytearray(), b""
+
+    def callbacks(self) -> Any:
+        return {
+            "on_header_field": self._on_header,
+            "on_header_value": self._on_header,
+            "on_header_end": self._on_header_end,
+            "on_headers_finished": self._on_part,
+            "on_part_data": self._on_data,
+            "on_end": lambda: self.parsed.append(None),
+        }
 
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
@@ -115,11 +130,11 @@ class Form:
 
     def _on_part(self) -> None:
         name = parse_options_header(self._disposition)[1].get(b"name", b"")
-        self._parsed.append(name.decode("latin-1"))
+        self.parsed.append(name.decode("latin-1"))
         self._disposition = b""
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:
-        self._parsed.append(memoryview(data)[start:end])
+        self.parsed.append(memoryview(data)[start:end])
 
 
 def too_large(settings: Settings) -> TooLarge:

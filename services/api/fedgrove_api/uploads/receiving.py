@@ -128,18 +128,19 @@ class _Receiver:
     async def _store(self, leaf: Leaf, form: Form, declared: Declared, sdk: SdkMetadata) -> Arrival:
         intake = Intake(self._backend.settings, sdk.buffers)
         async with ObjectWriter(self._backend.store, form.declared_bytes()) as writer:
-            await _pour(form, declared, intake, writer)
+            await form.file(partial(_pour, declared, intake, writer))
             resend_key, contents = declared.verify(), intake.finish()
             payload = await writer.finish()
         return Arrival(leaf, payload, contents, resend_key, sdk, telemetry.traceparent())
 
 
-async def _pour(form: Form, declared: Declared, intake: Intake, writer: ObjectWriter) -> None:
-    async for chunk in form.file():
-        declared.update(chunk)
-        yield_at = time.monotonic() + _UNYIELDING_S
-        for piece in intake.feed(chunk):
-            await writer.write(piece)
-            if time.monotonic() > yield_at:
-                await asyncio.sleep(0)
-                yield_at = time.monotonic() + _UNYIELDING_S
+async def _pour(
+    declared: Declared, intake: Intake, writer: ObjectWriter, chunk: memoryview
+) -> None:
+    declared.update(chunk)
+    yield_at = time.monotonic() + _UNYIELDING_S
+    for piece in intake.feed(chunk):
+        await writer.write(piece)
+        if time.monotonic() > yield_at:
+            await asyncio.sleep(0)
+            yield_at = time.monotonic() + _UNYIELDING_S

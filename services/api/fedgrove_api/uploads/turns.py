@@ -1,8 +1,9 @@
 """Lets a few uploads read at a time, so that a crowd's bytes wait in the kernel's buffers."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from typing import Self
+
+from starlette.types import Message, Receive
 
 AT_ONCE = 16
 #: A turn ends early when its sender has nothing ready, so a slow site holds up no other.
@@ -23,14 +24,14 @@ class Turn:
     def __exit__(self, *_: object) -> None:
         self._end()
 
-    async def next_chunk(self, chunks: AsyncIterator[bytes], stalled_s: float) -> bytes | None:
+    async def receive(self, receive: Receive, stalled_s: float) -> Message:
         if self._ending is None:
             await self._places.acquire()
             self._ending = self._loop.call_later(_TURN_S, self._end)
         idle = self._loop.call_later(_IDLE_S, self._end)
         try:
             async with asyncio.timeout(stalled_s):
-                return await anext(chunks, None)
+                return await receive()
         finally:
             idle.cancel()
 
