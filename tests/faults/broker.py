@@ -29,7 +29,19 @@ async def duplicate(url, seconds, rng):
         rng.shuffle(messages)
         for message in messages:
             copy = aio_pika.Message(message.body, headers=message.headers)
-            await exchange.publish(copy, message.routing_key, mandatory=False)
+            # A listener that is killed meanwhile causes a nack. The other queues get their copies.
+            with contextlib.suppress(aio_pika.exceptions.DeliveryError):
+                await exchange.publish(copy, message.routing_key, mandatory=False)
+
+
+@contextlib.asynccontextmanager
+async def refusing(url):
+    """Have every publish answered with a nack, as one is when a listener dies under it."""
+    async with _channel(url) as channel:
+        full = {"x-max-length": 0, "x-overflow": "reject-publish"}
+        queue = await channel.declare_queue(exclusive=True, arguments=full)
+        await queue.bind(await channel.declare_exchange(EXCHANGE, "topic", durable=True), "#")
+        yield
 
 
 async def delay(url, seconds):
