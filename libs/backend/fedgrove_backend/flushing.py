@@ -10,6 +10,7 @@ from pathlib import Path
 from uuid import UUID
 
 from fedgrove_backend.storage_link import outage
+from fedgrove_schema.folders import flush_folder
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +21,7 @@ def flush_name(bucket: Path, object_id: UUID) -> None:
         with os.scandir(folder) as entries:
             inner = [entry.path for entry in entries if entry.is_dir()]
         for path in (*inner, folder, str(bucket)):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            flush_folder(path)
     except (FileNotFoundError, PermissionError):
         _warn_once(bucket)
     except OSError as error:

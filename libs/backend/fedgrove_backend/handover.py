@@ -108,9 +108,8 @@ class Handover:
         """Remove the copies that have aged, a dead process's too, or all if the disk is filling."""
         if not self._folder:
             return
-        cutoff, aged = time.monotonic() - (_KEEP_S if self._has_room(self._folder, 0) else 0), []
+        cutoff = time.monotonic() - (_KEEP_S if self._has_room(self._folder, 0) else 0)
         for capacity, copies in self._offered.items():
-            aged += [copy for copy in copies if copy.offered_at < cutoff]
             self._offered[capacity] = deque(copy for copy in copies if copy.offered_at >= cutoff)
         await asyncio.to_thread(_remove_aged, self._folder)
 

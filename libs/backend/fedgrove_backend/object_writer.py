@@ -54,7 +54,7 @@ class ObjectWriter:
         try:
             await asyncio.gather(*self._etags, return_exceptions=True)
         finally:
-            if self._copy or self._size > len(self._gathered):
+            if self._copy or self._has_spilled:
                 self._spool.discard()
         if self._upload_id:
             with contextlib.suppress(Unavailable):
@@ -80,7 +80,7 @@ class ObjectWriter:
             await self._send_part()
             etags = await asyncio.gather(*self._etags)
             await self._run(store.join_parts, self._id, self._upload_id, etags)
-        elif self._size > len(self._gathered):
+        elif self._has_spilled:
             await store.run(store.put, self._id, self._flush())
         else:
             await store.run(store.put, self._id, self._gathered)
@@ -89,13 +89,18 @@ class ObjectWriter:
         self._is_finished = True
         if self._copy and self._size <= self._copy.capacity:
             store.handover.offer(self._copy, self._id, self._size)
-        elif not self._copy and self._size > len(self._gathered):
+        elif not self._copy and self._has_spilled:
             store.spools.give_back(self._spool)
         return StoredObject(id=self._id, size=self._size, crc=self._crc)
 
     @cached_property
     def _spool(self) -> Spool:
         return self._copy or self._store.spools.borrow()
+
+    @property
+    def _has_spilled(self) -> bool:
+        """Whether any of it is in the spool."""
+        return self._size > len(self._gathered)
 
     @property
     def _filled(self) -> int:

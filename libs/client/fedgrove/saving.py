@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from fedgrove_schema.folders import flush_folder
+
 
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
@@ -31,9 +33,5 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
-    if private and os.name == "posix":  # Windows cannot open a folder.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    if private:
+        flush_folder(path.parent)
