@@ -32,7 +32,9 @@ REMEDIES: dict[Reason, str] = {
     "overflow": "Send smaller values, or send them as floats.",
     "non_finite": (
         "Find the site whose values are infinite or far too large, and correct it. For "
-        "pooled_variance, send [count, sum, sum of squares], with counts that total more than 0."
+        "pooled_variance, send [count, sum, sum of squares], with counts that total more than 0. "
+        "If the records are close together for their size, rounding has lost their variance: "
+        "subtract the same constant at every site and sum in float64, or use describe."
     ),
 }
 _OUT_OF_STEP = (

@@ -4,16 +4,15 @@ A new one is one entry in `OPERATIONS`, where the API, CLI, dashboard and manual
 """
 
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from fedgrove_aggregation.means import average, equal_weights, weighted_mean
 from fedgrove_aggregation.ranks import median_rows, middle
+from fedgrove_aggregation.variances import pooled_variance
 from fedgrove_schema.layout import Array, DType
 from fedgrove_schema.refusals import Reason
 
@@ -57,19 +56,6 @@ def _sum_overflows(values: Array) -> Array:
     upper = (values >> 32).sum(axis=0) + ((values & 0xFFFFFFFF).sum(axis=0) >> 32)
     half = np.iinfo(f"{values.dtype.kind}4")
     return np.asarray((upper < half.min) | (upper > half.max))
-
-
-def _pooled_variance(values: Array, _: Array) -> Array:
-    if not np.isfinite(values).all() or (values[:, 0] < 0).any() or not values[:, 0].any():
-        return np.array([np.nan])
-    # Fractions, so that the subtraction loses nothing that the sites sent.
-    count, total, squares = (sum(map(Fraction, column)) for column in values.T.tolist())
-    underflow = Fraction(float(np.finfo(np.promote_types(values.dtype, np.half)).tiny))
-    # No records have so small a sum of squares, and no rounding gives one: the order is wrong.
-    if 2 * (squares + count * underflow) * count < total**2:
-        return np.array([np.nan])
-    variance = max(squares / count - (total / count) ** 2, 0)
-    return np.array([float(variance) if variance <= sys.float_info.max else np.inf])
 
 
 def _mean_of(rows: Array) -> Array:
@@ -119,13 +105,13 @@ OPERATIONS = {
         Operation(
             "pooled_variance",
             "The population variance of the pooled records.",
-            _pooled_variance,
+            lambda values, _: np.array([pooled_variance(values)]),
             lambda _: np.dtype(np.float64),
             kinds="iuf",
             shapes=((3,), (1,)),
             caveat=(
                 "The one field must hold [count, sum, sum of squares], unlike save_analytics'. "
-                "Floats that are close together for their size lose it to rounding: use describe."
+                "Refused if the sums are too rounded to give it."
             ),
         ),
         Operation(
