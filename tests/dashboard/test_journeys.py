@@ -222,6 +222,7 @@ def test_a_colleague_is_invited_given_a_role_and_makes_a_key(window, stack, fede
     press(page, "Set password")
     expect(page.get_by_label("Current password")).to_be_visible()
     page.get_by_label("Name of the new key").fill("pipeline")
+    page.get_by_label("Your password").fill(PASSWORD)
     press(page, "Create key")
     bearer = {"Authorization": f"Bearer {dialog(page).locator('pre').text_content()}"}
     press(dialog(page), "Done")

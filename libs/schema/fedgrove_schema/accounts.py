@@ -37,11 +37,20 @@ class AdminChange(Request):
     is_admin: bool
 
 
-class NewPassword(Request):
-    password: Password = Field(repr=False)
+class Confirmed(Request):
+    """A request for a credential, which would outlast the session that asks for it."""
+
     current_password: str | None = Field(
         None, repr=False, max_length=1024, description="Only a browser's session must give it."
     )
+
+
+class NewPassword(Confirmed):
+    password: Password = Field(repr=False)
+
+
+class NewKey(Confirmed):
+    name: Name
 
 
 class SignInLink(Model):

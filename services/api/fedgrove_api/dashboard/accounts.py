@@ -24,8 +24,13 @@ async def own_account(visit: SignedIn) -> Response:
 async def account(account_id: UUID, visit: SignedIn) -> Response:
     managed = await accounts.manage(account_id, visit.caller, visit.backend)
     held = (await keys.list_keys(managed, visit.backend, MAX_PAGE)).data
+    own = (await accounts.own_account(visit.caller, visit.backend)).data
     return await visit.render(
-        "account.html", account=managed.account, keys=held, min_password=MIN_PASSWORD
+        "account.html",
+        account=managed.account,
+        keys=held,
+        min_password=MIN_PASSWORD,
+        has_password=own.has_password,
     )
 
 

@@ -15,6 +15,7 @@ from fedgrove_schema.problems import Forbidden, NotFound, Unauthorized
 
 _BEARER = HTTPBearer(scheme_name="operator", description="An API key.", auto_error=False)
 _RANKS = list(ROLES)
+_LINK_VOUCHES_S = 15 * 60
 
 
 class Caller(NamedTuple):
@@ -23,6 +24,7 @@ class Caller(NamedTuple):
     is_admin: bool
     #: The hash of the session's token, for an operator who is in the dashboard.
     session: bytes | None = None
+    #: The session began with a link so lately that the link still stands in for the password.
     by_link: bool = False
 
     def require_admin(self) -> None:
@@ -75,11 +77,12 @@ def _granted(kind: str, place_id: UUID, caller: Caller, role: Role | None, metho
 async def signed_in(database: Queryable, cookie: SessionCookie) -> Caller:
     row = await database.fetchrow(
         """
-        SELECT o.id, o.name, is_admin, token_hash, by_link
+        SELECT o.id, o.name, is_admin, token_hash,
+            by_link AND expires_at > now() + $2 * interval '1 s'
         FROM sessions JOIN operators o ON o.id = operator_id
         WHERE token_hash = $1 AND expires_at > now()
         """,
-        token_hash(cookie.token),
+        *(token_hash(cookie.token), cookie.ttl_s - _LINK_VOUCHES_S),
     )
     if row is None:
         raise Unauthorized("You are signed out; sign in again.")

@@ -11,10 +11,18 @@ from fedgrove_api.operators import passwords
 from fedgrove_api.operators.access import Caller, Operator
 from fedgrove_api.operators.paging import newest_first
 from fedgrove_backend import audit
+from fedgrove_backend.backend import Backend
 from fedgrove_backend.database import one_row
 from fedgrove_backend.outbox import Transaction
 from fedgrove_backend.tokens import new_token, token_hash
-from fedgrove_schema.accounts import Account, AdminChange, NewAccount, NewPassword, SignInLink
+from fedgrove_schema.accounts import (
+    Account,
+    AdminChange,
+    Confirmed,
+    NewAccount,
+    NewPassword,
+    SignInLink,
+)
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Conflict, Forbidden, NotFound
 
@@ -32,6 +40,19 @@ class Managed(NamedTuple):
     async def audit(self, transaction: Transaction, entry_type: str, **detail: object) -> None:
         who = {"account_id": self.account.id, "account": self.account.name}
         await audit.record(transaction, None, entry_type, self.caller.id, **who, **detail)
+
+    async def confirm(self, body: Confirmed | None, backend: Backend, request: Request) -> None:
+        """Ask a session for its password, as someone else may have found the browser open."""
+        if not self.caller.session or self.caller.by_link:
+            return
+        if not body or not body.current_password:
+            raise Forbidden(
+                "This needs your current password; reload the page and type it, or sign in again "
+                "with a new link.",
+                "wrong_password",
+            )
+        if not await passwords.check(backend, self.caller.name, body.current_password, request):
+            raise Forbidden("That is not your current password; type it again.", "wrong_password")
 
 
 async def manage(account_id: UUID, operator: Operator, backend: Servers) -> Managed:
@@ -106,11 +127,7 @@ async def set_password(
     body: NewPassword, managed: ManagedAccount, backend: Servers, request: Request
 ) -> Reply[str]:
     """Set the password for the dashboard. It ends the account's other sessions, and its links."""
-    caller = managed.caller
-    if caller.session and not caller.by_link:  # Someone else may have found the browser open.
-        current = body.current_password or ""
-        if not await passwords.check(backend, caller.name, current, request):
-            raise Forbidden("That is not your current password; type it again.", "wrong_password")
+    await managed.confirm(body, backend, request)
     password_hash = await passwords.hash_of(body.password)
     async with backend.outbox.transaction() as transaction:
         sql, account_id = transaction.sql, managed.account.id
@@ -122,7 +139,7 @@ async def set_password(
             own AS (UPDATE sessions SET by_link = false WHERE operator_id = $1 AND token_hash = $2)
             DELETE FROM sessions WHERE operator_id = $1 AND token_hash IS DISTINCT FROM $2
             """,
-            *(account_id, caller.session),
+            *(account_id, managed.caller.session),
         )
         await managed.audit(transaction, "account.password_set")
     return Reply(data="set")
@@ -133,9 +150,12 @@ async def create_link(
     managed: ManagedAccount,
     backend: Servers,
     origin: Origin,
+    request: Request,
+    body: Confirmed | None = None,
     ttl_s: Annotated[int | None, Query(gt=0, description="Shortens the link's life.")] = None,
 ) -> Reply[SignInLink]:
     """A link that signs the account in to the dashboard once. It replaces any earlier one."""
+    await managed.confirm(body, backend, request)
     token, life_s = new_token(), min(ttl_s or math.inf, backend.settings.sign_in_link_ttl_s)
     async with backend.outbox.transaction() as transaction:
         expires_at = await transaction.sql.fetchval(

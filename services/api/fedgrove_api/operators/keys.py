@@ -2,23 +2,25 @@
 
 from uuid import UUID
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.accounts import ManagedAccount
 from fedgrove_api.operators.paging import newest_first
 from fedgrove_backend.database import one_row
 from fedgrove_backend.tokens import new_token, token_hash
-from fedgrove_schema.accounts import ApiKey, IssuedKey
+from fedgrove_schema.accounts import ApiKey, IssuedKey, NewKey
 from fedgrove_schema.leaf_api import Reply
-from fedgrove_schema.operator_api import Named
 
 router = APIRouter(prefix=f"{PREFIX}/accounts/{{account_id}}/keys", tags=["accounts"])
 
 
 @router.post("", status_code=201)
-async def create_key(body: Named, managed: ManagedAccount, backend: Servers) -> Reply[IssuedKey]:
+async def create_key(
+    body: NewKey, managed: ManagedAccount, backend: Servers, request: Request
+) -> Reply[IssuedKey]:
     """A key with which a program acts as the account. It cannot be had again."""
+    await managed.confirm(body, backend, request)
     key = new_token()
     async with backend.outbox.transaction() as transaction:
         row = await one_row(

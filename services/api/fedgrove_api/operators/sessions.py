@@ -22,6 +22,7 @@ class SessionCookie:
         stack = token_hash(f"cookie {self._settings.secret.get_secret_value()}").hex()[:8]
         self._name = f"{'__Host-' if self._secure else ''}fedgrove-{stack}"
         self.token = request.cookies.get(self._name, "")
+        self.ttl_s = self._settings.session_ttl_s
 
     @property
     def csrf_token(self) -> str:
@@ -40,7 +41,7 @@ class SessionCookie:
     async def begin(
         self, transaction: Transaction, response: Response, account_id: UUID, by_link: bool
     ) -> None:
-        token, ttl_s = new_token(), self._settings.session_ttl_s
+        token, ttl_s = new_token(), self.ttl_s
         await transaction.sql.execute(
             """
             WITH ended AS (DELETE FROM sessions WHERE token_hash = $1 OR expires_at < now())
