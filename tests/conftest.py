@@ -1,9 +1,11 @@
 """One real stack, with two replicas of every service, serves all tests that leave it running."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from fedgrove import Operator
 from fedgrove_local.background import LocalStack, background_stack
@@ -22,6 +24,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# It would also draw the constants of whichever modules earlier tests happened to import.
+patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
 
 
 def pytest_addoption(parser):

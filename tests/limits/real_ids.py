@@ -17,7 +17,7 @@ def before_call(context, case, kwargs):
     ids = _REAL["leaf" if as_leaf else "doomed" if case.method.upper() == "DELETE" else "operator"]
     case.headers["Authorization"] = f"Bearer {ids['credential']}"
     for values in (case.path_parameters, case.body):
-        for name in values.keys() & ids.keys() if isinstance(values, dict) else ():
+        for name in sorted(values.keys() & ids.keys()) if isinstance(values, dict) else ():
             if _RNG.random() < 0.9:
                 values[name] = _RNG.choice(ids[name])
     if isinstance(wait := (case.query or {}).get("wait"), int | float | str):

@@ -69,6 +69,7 @@ def test_no_request_gets_a_server_error(stack, real_ids, tmp_path):
         cwd=tmp_path,
         env={
             "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("real_ids.py")),
+            "PYTHONHASHSEED": "0",
             "FEDGROVE_FUZZ_IDS": json.dumps(real_ids),
         },
         capture_output=True,

@@ -116,7 +116,7 @@ def test_a_leaf_that_does_not_sample_still_shows_in_the_round(federation, collec
 
 
 def test_no_value_name_or_secret_is_exported_or_logged(federation, collector, stack):
-    value, weighting, text = 48151623.25, 8675309.5, f"patient-{uuid.uuid4().hex}"
+    value, weighting, text = 4815162342.25, 8675309867.5, f"patient-{uuid.uuid4().hex}"
     branch = federation(current="per-field", field_primitives={text: "must_match"})
     first = branch.leaves[0]
     secrets = [stack.access.api_key, first.credentials["session_token"]]
@@ -129,7 +129,7 @@ def test_no_value_name_or_secret_is_exported_or_logged(federation, collector, st
     refused = branch.send(*(npz(**{text: np.array([each])}) for each in (text, f"{text}!")))
 
     # An error from the database quotes the row that it refused.
-    broken = "ALTER TABLE uploads ADD CONSTRAINT broken CHECK (weighting <> 8675309.5) NOT VALID"
+    broken = "ALTER TABLE uploads ADD CONSTRAINT broken CHECK (weighting <> 8675309867.5) NOT VALID"
     branch.set_run("start")
     sql(stack, broken)
     try:
@@ -144,7 +144,7 @@ def test_no_value_name_or_secret_is_exported_or_logged(federation, collector, st
     (error,) = [line for line in lines if line.get("trace_id") == failed[0].trace]
     assert "CheckViolationError" in error["error"]
     everything = b"".join(collector.bodies) + logs(stack).encode()
-    for private in (text, "48151623", "8675309", *secrets):
+    for private in (text, "4815162342", "8675309867", *secrets):
         assert private.encode() not in everything
     for number in (value, weighting):
         assert np.float64(number).tobytes() not in everything

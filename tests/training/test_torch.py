@@ -14,6 +14,11 @@ from fedgrove.torch import exchange, resume  # noqa: E402
 nn = torch.nn
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def filled(module, value):
     for tensor in module.state_dict().values():
         tensor.copy_(torch.full(tensor.shape, value))
