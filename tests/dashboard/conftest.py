@@ -7,6 +7,14 @@ from benchmarks.browser import MISSING, chromium, find_chromium
 from tests.support.accounts import Person
 
 PATIENCE_MS = 60_000
+#: A toast is gone in seconds, perhaps before a test has had its turn to look.
+KEEP_THE_LAST_TOAST = """
+    addEventListener("DOMContentLoaded", () => {
+        const box = document.getElementById("toast");
+        const keep = () => box.textContent && (box.dataset.last = box.textContent);
+        if (box) new MutationObserver(keep).observe(box, { childList: true });
+    });
+"""
 
 
 @pytest.fixture(scope="module")  # While it lasts, asyncio.run cannot be used in this thread.
@@ -27,6 +35,7 @@ def window(browser, stack):
         context = browser.new_context(base_url=url, locale="en-GB", **options)
         contexts.append(context)
         context.set_default_timeout(PATIENCE_MS)
+        context.add_init_script(KEEP_THE_LAST_TOAST)
         context.on("weberror", lambda failure: faults.append(failure.error))
         context.on("console", lambda log: "Security Policy" in log.text and faults.append(log.text))
         context.on("request", lambda request: url in request.url or faults.append(request.url))

@@ -16,6 +16,10 @@ def open_tab(page, name):
     page.wait_for_load_state()
 
 
+def expect_toast(page, text):
+    expect(page.locator("#toast")).to_have_attribute("data-last", text)
+
+
 def dialog(page):
     return page.locator("dialog[open]")
 

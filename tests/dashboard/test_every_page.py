@@ -12,6 +12,8 @@ AXE = Axe()
 PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 720}
 #: The rules of axe that colours and width can break.
 BY_LOOKS = ["color-contrast", "link-in-text-block", "scrollable-region-focusable", "target-size"]
+#: A hidden page is not updated, so no part of it is replaced while axe is looking.
+HOLD_STILL = "Object.defineProperty(document, 'hidden', { value: true })"
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,7 @@ def test_every_page_passes(window, site):
     faults = {}
     for person, paths in [(site.owner, site.pages), (site.admin, site.admin_pages)]:
         page = window(person)
+        page.add_init_script(HOLD_STILL)
         page.on("dialog", lambda leaving: leaving.accept())
         for path in paths:
             refused = path == "/accounts" and person is site.owner
@@ -52,6 +55,7 @@ def test_names_stay_text_in_what_scripts_draw(window, site):
     page = window(site.owner, f"{site.analytics.path}/fields")
     page.on("dialog", lambda leaving: leaving.accept())
     expect(page.get_by_role("rowheader").first).to_have_text(MARKUP)
+    page.add_init_script(HOLD_STILL)
     page.goto(f"{site.training.path}/leaves")
     expect(page.locator("h1")).to_contain_text(MARKUP)
     press(page, f"Rotate {MARKUP}")
@@ -83,6 +87,7 @@ def test_it_works_by_keyboard_and_an_update_keeps_the_focus(window, federation, 
     tab_to(page, page.get_by_role("button", name="Save and start"))
     keys.press("Enter")
     expect(page.locator("h1")).to_contain_text("Running")
+    expect(page.get_by_label("Filter by name")).to_be_focused()
     assert branch.get()["service"]["field_primitives"] == {"a": "sum"}
 
     stop = page.get_by_role("button", name="Stop", exact=True)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fedgrove_aggregation.operations import OPERATIONS
-from tests.dashboard.steps import dialog, fields, press, row, selector
+from tests.dashboard.steps import dialog, expect_toast, fields, press, row, selector
 from tests.support.federation import data, npz
 
 
@@ -136,8 +136,10 @@ def test_settings_are_checked_in_place_and_locked_by_the_run(window, federation,
     beta.fill("0.8")
     quorum.fill("2")
     shared.fill('{"lr": 1.0,\n "seed": 12345678901234567890}')
+    faults = page.locator("[aria-invalid=true]")
+    expect(faults).to_have_count(0)  # The button moves as their messages go.
     press(page, "Save settings")
-    expect(page.locator("#toast")).to_have_text("Settings saved.")
+    expect_toast(page, "Settings saved.")
     assert repr(branch.get()["model_config"]) == "{'lr': 1.0, 'seed': 12345678901234567890}"
     optimizer = {"name": "adam", "learning_rate": 0.01, "beta_1": 0.8, "beta_2": 0.999}
     assert branch.get()["service"]["server_optimizer"] == optimizer | {"epsilon": 1e-7}
@@ -152,6 +154,7 @@ def test_settings_are_checked_in_place_and_locked_by_the_run(window, federation,
     deadline.fill("120")
     expect(deadline).to_have_accessible_description(re.compile("give both or neither"))
     page.get_by_role("spinbutton", name="min_files").fill("2")
+    expect(faults).to_have_count(0)
     with page.expect_response("**/pacing?*"):
         press(page, "Save settings")
     assert (branch.get()["service"]["round_deadline_s"], branch.get()["run_number"]) == (120, 1)
@@ -170,5 +173,5 @@ def test_saving_the_settings_keeps_the_fields_operations(window, federation, mem
     page.get_by_label("Keep results for").fill("5400")
     expect(page.get_by_text("(1 h 30 min)")).to_be_visible()
     press(page, "Save settings")
-    expect(page.locator("#toast")).to_have_text("Settings saved.")
+    expect_toast(page, "Settings saved.")
     assert branch.get()["service"] == branch.service | {"results_expiry_time_s": 5400}
