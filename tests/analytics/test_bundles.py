@@ -54,6 +54,7 @@ def test_both_clients_share_a_run_that_is_refused_assigned_started_and_aggregate
         with pytest.raises(RoundRefused, match="unassigned_field"):
             ours.queue.get(block=True, timeout=60)
 
+        eventually(lambda: theirs.run_status == "pause")
         operator.assign(branch.id, {f.name: f.suggested for f in operator.fields(branch.id)})
         operator.set_run(branch.id, "start")
         eventually(lambda: theirs.run_status == "start")

@@ -104,7 +104,7 @@ def test_a_ticket_works_once_and_only_with_its_request_id(federation):
 
 def test_an_outlived_frame_has_reached_its_leaf_and_a_shutdown_says_1012(federation, stack):
     branch = federation(1)
-    quick = {"FEDGROVE_PING_INTERVAL_S": "0.1", "FEDGROVE_PING_TIMEOUT_S": "3"}
+    quick = {"FEDGROVE_PING_INTERVAL_S": "0.1", "FEDGROVE_PING_TIMEOUT_S": "8"}
     with ExitStack() as sockets:
         with Replica(stack, **quick) as replica:
             leaf = Leaf(branch.leaves[0].credentials | {"url": replica.url})

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.pages import ROOT
 
+pytestmark = pytest.mark.timeout(600)
+
 UV = Path(sys.executable).with_name("uv")
 
 

@@ -75,8 +75,14 @@ def run(stack, federation, front):
 
 
 def check_swept(stack, orphans):
+    # It waits for no lock, so it cannot deadlock with the sweeper's scan.
+    end_grace = """
+        UPDATE garbage SET delete_at = now()
+        WHERE object_id IN (SELECT object_id FROM garbage FOR UPDATE SKIP LOCKED)
+    """
+
     def swept():
-        sql(stack, "UPDATE garbage SET delete_at = now()")  # The grace period passes.
+        sql(stack, end_grace)
         return not orphans & objects(stack)
 
     assert orphans

@@ -127,11 +127,12 @@ def test_a_harmed_result_is_never_served(stack, federation, gates, size, how):
         before = objects(stack)
         file_id = leaf.upload(model(1, size))
         gate.await_arrival()
-        (name,) = objects(stack) - before - {file_id}
-        sound = s3(stack).get_object(BUCKET, name).data
-        harm(stack, name, how)
+        for name in objects(stack) - before - {file_id}:  # A lease that lapses leaves a second.
+            sound = s3(stack).get_object(BUCKET, name).data
+            harm(stack, name, how)
         gate.open()
         lane = leaf.outcome(file_id)["aggregation_id"]
+        ((name,),) = sql(stack, "SELECT result ->> 'id' FROM lanes WHERE id = $1", lane)
         with pytest.raises(ResultExpired, match="missing or damaged"):
             client.latest(timeout=60)
     assert failure(leaf.http.get(f"/file/download/{lane}"), 410)["code"] == "result_lost"
@@ -159,6 +160,11 @@ def test_a_lane_that_kills_every_worker_fails_and_takes_no_other_with_it(
     def status(branch):
         return sql(stack, "SELECT status FROM lanes WHERE branch_id = $1", branch.id)[0][0]
 
+    # A lane that the next worker has already brought to its gate is locked until that opens.
+    end_leases = """
+        UPDATE lanes SET lease_until = now()
+        WHERE id IN (SELECT id FROM lanes WHERE status = 'pending' FOR UPDATE SKIP LOCKED)
+    """
     deaths = 0
     while status(poisoned) == "pending":
         if not (poison.is_holding() or slowness.is_holding()):
@@ -170,7 +176,7 @@ def test_a_lane_that_kills_every_worker_fails_and_takes_no_other_with_it(
             poison.roll_back()
             slowness.roll_back()
             deaths += 1
-            sql(stack, "UPDATE lanes SET lease_until = now() WHERE status = 'pending'")
+            sql(stack, end_leases)
         elif deaths:
             slowness.open()
     slowness.open()

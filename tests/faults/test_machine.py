@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
-import psutil
 import pytest
 
 from fedgrove_local.background import background_stack
@@ -16,6 +15,7 @@ from fedgrove_local.processes import Process
 from tests.faults.cluster import Cluster
 from tests.support.federation import Federation, Leaf, failure, npz
 from tests.support.replica import answers
+from tests.support.servers import descendants
 from tests.support.waiting import START_S, eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -38,7 +38,8 @@ def fill(disk):
 
 
 def test_a_full_disk_is_named_and_all_is_well_once_there_is_room(small_disk):
-    with background_stack(small_disk / "stack") as stack, ExitStack() as resources:
+    no_copies = {"FEDGROVE_HANDOVER_BYTES": "0"}  # One would give way, and so make some room.
+    with background_stack(small_disk / "stack", env=no_copies) as stack, ExitStack() as resources:
         branch = resources.enter_context(closing(Federation(stack.access, 2)))
         cluster = resources.enter_context(closing(Cluster(stack)))
         client = resources.enter_context(branch.leaves[1].client())
@@ -81,11 +82,7 @@ def test_kill_9_of_up_leaves_nothing_that_blocks_the_next_start(
     stack, start_stack, federation, cluster
 ):
     branch, supervisor = federation(2), stack.running.supervisor
-    family = psutil.Process(supervisor.pid).children(recursive=True)
-    old = []
-    for child in family:
-        with suppress(psutil.NoSuchProcess):  # PostgreSQL's children come and go.
-            old.append(Process.of(child.pid))
+    old = descendants(stack)
     with ThreadPoolExecutor(1) as threads, branch.leaves[0].client() as client:
         result = threads.submit(client.exchange, [np.ones(3)], 1, timeout=2 * START_S)
         eventually(lambda: any(leaf["uploaded"] for leaf in branch.get("/leaves")))

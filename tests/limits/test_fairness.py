@@ -1,13 +1,15 @@
 """What one leaf may hold or ask for is bounded, so that it cannot starve the rest."""
 
 import contextlib
+import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
+from websockets.frames import Frame, Opcode
 
 from tests.limits import wire
 from tests.support.federation import data, failure, in_parallel, npz
@@ -25,6 +27,18 @@ def throttled(request):
     response = eventually(refused)
     assert response.headers["Retry-After"] == "1"
     return failure(response, 429)["error"]
+
+
+@contextlib.contextmanager
+def holding(server, request, count):
+    """Yield connections whose requests the server has in hand, as it has refused one more."""
+    with contextlib.ExitStack() as resources:
+        connections = [resources.enter_context(server.connect()) for _ in range(count + 1)]
+        for connection in connections:
+            connection.sendall(request)
+        (refused,) = select.select(connections, [], [], 60)[0]
+        assert wire.answer(refused) == (429, "over_limit")
+        yield [each for each in connections if each is not refused]
 
 
 def test_request_rate(federation, small):
@@ -46,10 +60,7 @@ def test_nobody_can_spend_a_leafs_allowance_without_its_token(federation, small)
 def test_requests_at_once_and_those_that_hung_up_do_not_count(federation, small):
     branch = federation(2)
     leaf = small.leaf(branch)
-    with contextlib.ExitStack() as connections:
-        for _ in range(4):
-            held = connections.enter_context(small.connect())
-            held.sendall(wire.head("GET", "/notices?after=99&wait=25", leaf))
+    with holding(small, wire.head("GET", "/notices?after=99&wait=25", leaf), 4):
         assert "4 requests at once" in throttled(lambda: leaf.http.get("/progress"))
         data(small.leaf(branch, 1).http.get("/progress"))
     eventually(lambda: leaf.http.get("/progress").status_code == 200, timeout_s=15)
@@ -59,9 +70,7 @@ def test_uploads_at_once(federation, small):
     branch, model = federation(2), npz(np.ones(1000))
     leaf = small.leaf(branch)
     request = wire.upload(leaf, model)
-    with small.connect() as first, small.connect() as second:
-        for connection in (first, second):
-            connection.sendall(request[:-100])
+    with holding(small, request[:-100], 2) as (first, _):
         assert "2 uploads at once" in throttled(lambda: leaf.post(model))
         other = small.leaf(branch, 1)
         file_id = other.upload(model)
@@ -88,9 +97,8 @@ def test_websockets_at_once(federation, small):
 
 def test_a_leaf_that_talks_on_its_websocket_is_dismissed(federation, usual):
     with opened(usual.url, ticket_of(federation(1).leaves[0])) as talker:
-        with contextlib.suppress(ConnectionClosed):
-            for _ in range(2000):
-                talker.send("x")
+        # In one write: a later one could fail, and end the connection before its answer was read.
+        talker.socket.sendall(Frame(Opcode.TEXT, b"x").serialize(mask=True) * 2000)
         assert closing_code(talker) == 1008
 
 

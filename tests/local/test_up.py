@@ -18,13 +18,10 @@ from fedgrove_local.logs import LARGEST_BYTES
 from fedgrove_local.ports import free_port
 from tests.support.command import Command
 from tests.support.federation import Federation, npz
+from tests.support.servers import descendants
 from tests.support.waiting import eventually
 
 NAMES = {"postgres", "rabbitmq", "minio", "api", "aggregator", "notifier", "expiry-sweeper"}
-
-
-def family(stack):
-    return psutil.Process(stack.running.supervisor.pid).children(recursive=True)
 
 
 def test_status_lists_every_process(cli):
@@ -35,9 +32,9 @@ def test_status_lists_every_process(cli):
 
 def test_every_port_is_on_loopback_and_the_secrets_are_private(stack):
     sockets = []
-    for process in family(stack):
+    for process in descendants(stack):
         with suppress(psutil.NoSuchProcess):  # PostgreSQL's children come and go.
-            sockets += process.net_connections()
+            sockets += psutil.Process(process.pid).net_connections()
     assert {each.laddr.ip for each in sockets if not each.raddr} <= {"127.0.0.1", "::1"}
     for name in ("operator.json", "secrets.json", "running.json"):
         assert stat.S_IMODE((stack.folder.path / name).stat().st_mode) == 0o600
@@ -77,8 +74,9 @@ def test_it_restarts_a_dead_part_stops_cleanly_and_keeps_its_data(tmp_path):
         (victim,) = stack.pids("aggregator")
         os.kill(victim, signal.SIGKILL)
         eventually(lambda: stack.pids("aggregator") not in ([], [victim]))
-        processes = family(stack)
-    assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+        parts, processes = stack.running.parts, descendants(stack)
+    assert not any(part.alive() for part in parts)
+    eventually(lambda: not any(each.alive() for each in processes))  # Erlang's helpers follow it.
 
     with background_stack(tmp_path, port):
         branch.leaves[1].upload(npz(np.full(2, 3.0)))

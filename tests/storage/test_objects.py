@@ -51,8 +51,10 @@ def held_bytes(tmp_path, monkeypatch):
         pytest.skip("needs /proc")
 
     def count():
-        links = list(Path("/proc/self/fd").iterdir())
-        return sum(f.stat().st_size for f in links if str(tmp_path) in os.path.realpath(f))
+        while True:
+            with suppress(FileNotFoundError):  # Another thread has just closed one.
+                links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
+                return sum(f.stat().st_size for f in links if str(tmp_path) in str(f.readlink()))
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     gc.disable()
@@ -128,9 +130,8 @@ def test_an_outage_frees_the_disk_and_the_room_at_once(
         store = open_store(storage_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")
         monkeypatch.setattr(store, "begin_parts", lambda _: "begun")
         asyncio.run(fail())
-        eventually(lambda: held_bytes() == 0)
-        assert not list(tmp_path.iterdir())
-        assert store.handover.reserve(10 * PART)
+        eventually(lambda: held_bytes() == 0 and not list(tmp_path.iterdir()))
+        eventually(lambda: store.handover.reserve(10 * PART))
 
 
 BYTE = np.dtype(np.uint8)

@@ -22,16 +22,13 @@ class Front(Proxy):
         self.cuts = 0
         self._traps, self._forgotten = [], set()
         super().__init__(target_url, tls=tls)
-        # Or the kernel would take a whole upload in, and its sender never feel a stall.
+        # Or the kernel would take a whole upload in, and its sender never feel a cut.
         self._server.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 18)
         self.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{self.port}"
 
     def cut_after(self, log, count):
         """Cut the connection that takes `log`, `sent` or `received`, past `count` more bytes."""
-        self.stall_after(log, count, None)
-
-    def stall_after(self, log, count, seconds):
-        self._traps.append((log, len(log) + count, seconds))
+        self._traps.append((log, len(log) + count))
 
     def forget_all(self):
         """Drop what the open connections carry from now on, and tell neither end."""
@@ -43,8 +40,7 @@ class Front(Proxy):
         cut = self.cuts_long_polls and re.match(rb"GET \S*wait=[1-9]", piece)
         for trap in [each for each in self._traps if each[0] is log and len(log) > each[1]]:
             self._traps = [each for each in self._traps if each is not trap]
-            cut = cut or trap[2] is None
-            await asyncio.sleep(trap[2] or 0)
+            cut = True
         if cut:
             self.cuts += 1
             return Cut()

@@ -1,10 +1,14 @@
-"""Looks behind the API, at a stack's database and bucket."""
+"""Looks behind the API, at a stack's database, bucket and processes."""
 
 import asyncio
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import asyncpg
+import psutil
 from minio import Minio
+
+from fedgrove_local.processes import Process
 
 BUCKET = "fedgrove"
 
@@ -33,6 +37,14 @@ def s3(stack):
 
 def objects(stack):
     return {item.object_name for item in s3(stack).list_objects(BUCKET, recursive=True)}
+
+
+def descendants(stack):
+    found = []
+    for child in psutil.Process(stack.running.supervisor.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # PostgreSQL's children come and go.
+            found.append(Process.of(child.pid))
+    return found
 
 
 def local_copy(stack, object_id):

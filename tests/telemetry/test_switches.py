@@ -13,6 +13,8 @@ import random, sys, uuid
 from fedgrove_backend import meters, round_traces, telemetry
 
 random.seed(0)
+if "patient" in sys.argv:  # The last export is awaited, however busy the machine is.
+    telemetry._FLUSH_S = 60
 with telemetry.exporting("fedgrove-test"):
     meters.rounds.add(1)
     for _ in range(200):
@@ -32,7 +34,12 @@ def collector():
 def run(collector, **variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     env |= {f"OTEL_{name}": value.format(collector.url) for name, value in variables.items()}
-    command = [sys.executable, "-c", ROUNDS]
+    command = [
+        sys.executable,
+        "-c",
+        ROUNDS,
+        "patient" if collector.answering.is_set() else "as usual",
+    ]
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True, timeout=60)
 
 

@@ -1,9 +1,11 @@
 """A leaf behind a hospital's proxy and firewall, with a private CA."""
 
+import itertools
 import os
 import ssl
 import sys
 import termios
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -173,19 +175,19 @@ def test_a_transfer_that_is_cut_counts_once(federation, hospital, front, lost):
     assert len(branch.get("/aggregations")) == 1
 
 
-def slow_exchange(federation, hospital, front):
-    client = hospital(federation(1).leaves[0])
-    front.stall_after(front.sent, 10**6, 1.2)
-    front.stall_after(front.received, 10**6, 1.2)
-    client.exchange(LARGE, 1, timeout=60)
+@pytest.fixture
+def slow_exchange(federation, hospital, monkeypatch):
+    """A bar's clock gains a second at each look, so every transfer is a long one."""
+    monkeypatch.setattr("tqdm.std.time", itertools.count(time.time()).__next__)
+    return lambda: hospital(federation(1).leaves[0]).exchange(LARGE, 1, timeout=60)
 
 
-def test_a_long_transfer_shows_progress_on_a_terminal(federation, hospital, front, monkeypatch):
+def test_a_long_transfer_shows_progress_on_a_terminal(slow_exchange, monkeypatch):
     screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     with os.fdopen(terminal, "w") as stderr, os.fdopen(screen, "rb", 0) as shown:
         monkeypatch.setattr(sys, "stderr", stderr)
-        slow_exchange(federation, hospital, front)
+        slow_exchange()
         print("end", file=stderr, flush=True)
         text = b""
         while b"end" not in text:
@@ -195,6 +197,6 @@ def test_a_long_transfer_shows_progress_on_a_terminal(federation, hospital, fron
     assert b"/16.0M" in text
 
 
-def test_a_long_transfer_prints_nothing_elsewhere(federation, hospital, front, capfd):
-    slow_exchange(federation, hospital, front)
+def test_a_long_transfer_prints_nothing_elsewhere(slow_exchange, capfd):
+    slow_exchange()
     assert capfd.readouterr() == ("", "")

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from fedgrove import StaleUpdateWarning, presence
+from tests.support.servers import sql
 from tests.support.waiting import eventually
 from tests.training.sites import model, values
 
@@ -90,9 +91,9 @@ def test_analytics_and_a_new_run_take_any_first_upload(federation):
     assert values(branch.clients(), 5) == 5
 
 
-def test_a_leaf_is_seen_while_it_trains(federation, operator, monkeypatch):
+def test_a_leaf_is_seen_while_it_trains(federation, operator, stack, monkeypatch):
     monkeypatch.setattr(presence, "_BEAT_S", 0.5)
     branch = federation(1)
     with branch.leaves[0].client():
-        (before,) = operator.leaves(branch.id)
-        eventually(lambda: next(operator.leaves(branch.id)).last_seen_at > before.last_seen_at)
+        sql(stack, "UPDATE leaves SET last_seen_at = NULL WHERE branch_id = $1", branch.id)
+        eventually(lambda: next(operator.leaves(branch.id)).connected)
