@@ -159,13 +159,33 @@ class _Placer:
         transaction.emit(branch.id, UploadsAccepted(file_ids=[row[0] for row in rows]))
 
 
+async def _was_lapped(lane: OpenLane, arrival: Arrival) -> bool:
+    """Whether another leaf has been in two rounds while this one prepared its first update."""
+    since = arrival.sdk.joined_after
+    if since is None or since + 2 > lane.branch.lanes_closed + lane.closed:
+        return False
+    lapped: bool = await lane.transaction.sql.fetchval(
+        """
+        WITH since AS NOT MATERIALIZED (
+            SELECT leaf_id FROM uploads u JOIN lanes l ON l.id = lane_id
+            WHERE l.branch_id = $1 AND run_number = $2 AND number > $3
+            AND u.status = 'held' AND l.status IN ('pending', 'complete')
+        )
+        SELECT CASE WHEN EXISTS (SELECT FROM since WHERE leaf_id = $4) THEN false
+        ELSE (SELECT count(*) > count(DISTINCT leaf_id) FROM since) END
+        """,
+        *(lane.branch.id, lane.branch.run_number, since, arrival.leaf.id),
+    )
+    return lapped
+
+
 async def _superseding_lane(lane: OpenLane, arrival: Arrival) -> UUID | None:
     """Return the newest lane that closed after the model that this update was trained on."""
     service, basis = lane.branch.service, arrival.sdk.trained_on
     if not isinstance(service, Learning):
         return None
-    if basis is None and service.round_deadline_s:
-        # A first update that missed its deadline was trained on whatever its leaf began with.
+    if basis is None and (service.round_deadline_s or await _was_lapped(lane, arrival)):
+        # A first update that comes late was trained on whatever its leaf began with.
         basis = arrival.sdk.joined_after
     if basis is None or basis >= lane.branch.lanes_closed + lane.closed:
         return None
