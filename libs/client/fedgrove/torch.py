@@ -149,6 +149,11 @@ class _Shared:
 
 def _unwrapped(module: nn.Module) -> nn.Module:
     """Look through the wrappers that prefix every name, which one site may use and another not."""
+    if isinstance(module, nn.parallel.DistributedDataParallel) and module.process_group.size() > 1:
+        raise InvalidInput(
+            "Only this process would get the result, and the other ranks would train on without "
+            "it; pass `model.module` on rank 0, then broadcast its state_dict's tensors to all."
+        )
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(module.module)
     compiled = dict(module.named_children()).get("_orig_mod")
