@@ -223,6 +223,7 @@ def test_unusable_input_is_named_before_anything_is_sent(table, options, cause):
     assert not sent
 
 
-def test_fractions_given_as_in_pandas_get_a_warning():
-    with pytest.warns(AnalyticsWarning, match="out of 100"):
+def test_fractions_given_as_in_pandas_are_refused():
+    with pytest.raises(InvalidInput, match="out of 100"):
         pooled([USUAL], [0.25, 0.5])
+    assert pooled([USUAL], [0.25, 0.5, 100])

@@ -1,9 +1,10 @@
 """Reads NumPy, pandas, Polars and Arrow tables and columns, without importing their libraries."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +12,9 @@ import numpy as np
 
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
+
+_SINGLE_VALUES = (str, bytes, tuple, frozenset, Enum, type(np.ma.masked))
+_FLATTEN = "; give it as one list or array of single values."
 
 
 def named_columns(table: Any, only: Sequence[str] | None = None) -> dict[str, Any]:
@@ -55,15 +59,20 @@ def present(name: str, column: Any) -> tuple[Array, int]:
     drop = _dropper(column)
     size = int(np.prod(getattr(column, "shape", None) or len(column))) if drop else None
     try:
-        values = np.asarray(drop() if drop else column).reshape(-1)
+        values = np.asarray(drop() if drop else column)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInput(f"The column {name!r} is not an array: {error}") from None
-    kind = values.dtype.kind
+    if drop and values.ndim > 1:  # Its nulls are rows, and a struct's fields would be pooled.
+        raise InvalidInput(f"The column {name!r} has several values in each row{_FLATTEN}")
+    values, kind = values.reshape(-1), values.dtype.kind
     # In a list, a NaN among text would become "nan", and would round the large integers beside it.
     if listed and (kind in "SU" or (kind == "f" and (np.abs(values) >= np.float64(2**53)).any())):
         values = np.array(column, object).reshape(-1)
     size = values.size if size is None else size
     if values.dtype.hasobject:
+        for each in set(map(type, values)):
+            if issubclass(each, Iterable) and not issubclass(each, _SINGLE_VALUES):
+                raise InvalidInput(f"The column {name!r} holds a whole {each.__name__}{_FLATTEN}")
         values = values[np.fromiter(map(_is_present, values), bool, values.size)]
     elif values.dtype.kind in "fmM" and values.size and np.isnan(values.min()):
         values = values[~np.isnan(values)]

@@ -27,7 +27,7 @@ def label(value: object) -> str:
     if isinstance(value, bool | np.bool_ | float | np.floating) and float(value).is_integer():
         return str(int(value))
     encoded = value if isinstance(value, bytes) else str(value).encode(errors="replace")
-    text = unicodedata.normalize("NFC", encoded.decode(errors="replace")).rstrip("\0")
+    text = unicodedata.normalize("NFC", encoded.decode(errors="backslashreplace")).rstrip("\0")
     text = " ".join(text.split())
     return str(int(text[:-2]) if _WHOLE_FLOAT.fullmatch(text) else TRUTHS.get(text.lower(), text))
 

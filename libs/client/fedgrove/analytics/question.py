@@ -1,7 +1,6 @@
 """What a site asks of `describe`. All sites must ask the same."""
 
 import json
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fedgrove.analytics.labels import label
-from fedgrove.errors import AnalyticsWarning, InvalidInput
+from fedgrove.errors import InvalidInput
 
 #: Columns by name or, in a mapping, each with the categories to count or None to find them.
 CategoryColumns: TypeAlias = Iterable[str] | Mapping[str, Iterable[Any] | None]
@@ -105,11 +104,9 @@ def _percentiles(given: float | Iterable[float]) -> list[float]:
     if len(wanted) > MAX_PERCENTILES:
         raise InvalidInput(f"Ask for at most {MAX_PERCENTILES:,} percentiles at a time.")
     if wanted and 0 < max(wanted) <= 1:
-        warnings.warn(
-            "Percentiles are out of 100, as in np.percentile: the median is 50, and 0.5 is near "
-            "the minimum.",
-            AnalyticsWarning,
-            stacklevel=4,
+        raise InvalidInput(
+            "Percentiles are out of 100, as in np.percentile, so the median is 50 and not 0.5; "
+            "multiply them by 100 or, if you mean ones so near the minimum, ask for 100 as well."
         )
     return sorted({float(each) + 0.0 for each in wanted})
 
