@@ -102,6 +102,8 @@ def configure(
     operator, found = open_branch(data_dir, branch)
     pacing = settings.pacing(quorum, input_expiry, results_expiry, deadline, min_files)
     if no_deadline:
+        if deadline is not None or min_files is not None:
+            fail("Give --deadline and --min-files, or --no-deadline, not both.")
         pacing |= {"round_deadline_s": None, "min_files": None}
     if not (service or further or model_config):
         if not pacing:

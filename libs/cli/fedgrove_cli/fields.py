@@ -54,12 +54,15 @@ def assign(
     as_json: AsJson = False,
 ) -> None:
     """Save an operation for some fields, and keep the other fields' operations."""
-    chosen = {}
+    chosen: dict[str, str] = {}
     for pair in pairs:
         name, _, operation = pair.rpartition("=")
         if not name:
             fail(f"{pair!r} is not FIELD=OPERATION; see `fedgrove field operations`.")
-        chosen[name] = operation.strip().lower()
+        name = name.rstrip() if operation.startswith(" ") else name  # As in "age = sum".
+        operation = operation.strip().lower()
+        if chosen.setdefault(name, operation) != operation:
+            fail(f"{name!r} is given both {chosen[name]} and {operation}; choose one.")
     operator, found, saved = _open(data_dir, branch)
     _save(operator, found, branch, saved | chosen, f"Saved {few(list(chosen))}.", as_json)
     for each in operator.operations():

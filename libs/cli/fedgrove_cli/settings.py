@@ -61,7 +61,7 @@ def pacing(
 
 
 def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
-    """Apply each NAME=VALUE. A value is JSON if it can be, and text otherwise."""
+    """Apply each NAME=VALUE. A value is JSON or a number if it can be, and text otherwise."""
     for assignment in assignments or ():
         name, equals, text = (part.strip() for part in assignment.partition("="))
         outer, dot, inner = name.partition(".")
@@ -70,7 +70,11 @@ def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict
         try:
             value = json.loads(text)
         except ValueError:
-            value = text
+            value = (
+                float(text)
+                if re.fullmatch(r"[+-]?(\d+\.?|\d*\.\d+)([eE][+-]?\d+)?", text)
+                else text
+            )
         nested = service.get(outer)
         if dot:
             value = (nested if isinstance(nested, dict) else {}) | {inner: value}
