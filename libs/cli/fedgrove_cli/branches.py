@@ -114,6 +114,10 @@ def configure(
         common = ["files_per_aggregation", "input_expiry_time_s", "results_expiry_time_s"]
         common += [] if service == "per-field" else ["round_deadline_s", "min_files"]
         kept = {name: kept[name] for name in common if name in kept} | {"current": service}
+    old = kept.get("server_optimizer")
+    new = settings.with_further({}, further).get("server_optimizer")
+    if old and isinstance(new, dict) and new.get("name", old["name"]) != old["name"]:
+        del kept["server_optimizer"]  # Its rate and defaults would not suit another.
     changed = settings.with_further(kept | pacing, further)
     changed = {name: value for name, value in changed.items() if value is not None}
     shared = settings.read_model_config(model_config)
