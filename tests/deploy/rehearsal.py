@@ -9,6 +9,7 @@ import itertools
 import random
 import signal
 import socket
+import ssl
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,7 +84,8 @@ class Rehearsal:
 
     def env(self, name):
         confined = {"FEDGROVE_HOST": "127.0.0.1", "TMPDIR": str(self.folder)}
-        return self._image.env | self._containers[name].env | confined
+        patient = {"FEDGROVE_SHUTDOWN_GRACE_S": "100"}  # For a large upload on a busy machine.
+        return self._image.env | self._containers[name].env | confined | patient
 
     def replace(self, replicas):
         """Stop replicas as an engine does, and start new ones, at new addresses."""
@@ -124,7 +126,7 @@ class Rehearsal:
         env = {**self._gateway_env, **settings, "GATEWAY_BIND": GATEWAY, "HOME": str(self.folder)}
         command = [tool("caddy"), "run", "--config", ROOT / "deploy/gateway/Caddyfile"]
         gateway = Replica("gateway", GATEWAY, self._spawn("gateway", command, env))
-        eventually(lambda: self._serves(gateway, "8080/"))
+        eventually(lambda: self._serves(gateway, "8080/") and _has_certificate())
         return gateway
 
     def _spawn(self, name, command, env):
@@ -154,3 +156,10 @@ class Rehearsal:
             return httpx.get(url, trust_env=False, verify=False, timeout=30).is_success
         except (OSError, httpx.TransportError):
             return False
+
+
+def _has_certificate():
+    """The gateway listens first, and gets its certificate afterwards."""
+    with contextlib.suppress(OSError):
+        return ssl.get_server_certificate((GATEWAY, 8443), timeout=30)
+    return False

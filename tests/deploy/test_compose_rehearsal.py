@@ -15,6 +15,7 @@ from fedgrove_api.operators.sessions import CSRF_HEADER
 from tests.deploy.tools import output
 from tests.deploy.training import connect, make_branch, train_through_restarts
 from tests.support.federation import failure
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -76,7 +77,7 @@ def test_with_no_replica_the_gateway_answers_as_the_api_does_and_logs_no_secret(
     )
     failure(response, 503)
     assert response.headers["Retry-After"].isdecimal()
-    assert '"uri":"/api/v1/ws"' in compose.logs("gateway")
+    eventually(lambda: '"uri":"/api/v1/ws"' in compose.logs("gateway"))
     assert secret not in compose.logs()
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fedgrove_local.install import download
+from fedgrove_local.install import POSTGRES_MAJOR, download, install_servers
 from tests.support.pages import ROOT
 
 _PREFIX = ROOT / ".venv-tools"
@@ -33,3 +33,4 @@ def output(*command, **options):
 
 if __name__ == "__main__":
     asyncio.run(download(_PINS, _PREFIX))
+    asyncio.run(install_servers(POSTGRES_MAJOR))  # Or the first test would, within its time limit.

@@ -71,6 +71,8 @@ class Pair:
 
 
 def train_through_restarts(rehearsal, folder):
+    originals = list(rehearsal.replicas)
+    read_mb = {each: each.read_mb() for each in originals if each.service == "api"}
     with connect(rehearsal) as operator, contextlib.ExitStack() as stack:
         small, large = (
             stack.enter_context(contextlib.closing(Pair(rehearsal, operator, folder / name, size)))
@@ -78,8 +80,6 @@ def train_through_restarts(rehearsal, folder):
         )
         large.wind_up()
         eventually(small.rounds, 120)
-        originals = list(rehearsal.replicas)
-        read_mb = {each: each.read_mb() for each in originals if each.service == "api"}
         # The first to go is in the middle of a large upload.
         (busy, *_) = eventually(
             lambda: [api for api, mb in read_mb.items() if api.read_mb() > mb + 100], 120
