@@ -13,6 +13,7 @@ from fedgrove import Client, RoundRefused
 from tests.dashboard.steps import (
     add_leaf,
     dialog,
+    expect_toast,
     fields,
     open_tab,
     press,
@@ -213,7 +214,7 @@ def test_a_colleague_is_invited_given_a_role_and_makes_a_key(window, stack, fede
     press(admin, "Add member")
     admin.get_by_label(f"Role of {name}").select_option("operator")
     press(admin, f"Change the role of {name}")
-    expect(admin.locator("#toast")).to_have_text("Role changed.")
+    expect_toast(admin, "Role changed.")
 
     page = window(path=link)
     expect(page.get_by_text("You have no password yet.")).to_be_visible()
@@ -231,7 +232,7 @@ def test_a_colleague_is_invited_given_a_role_and_makes_a_key(window, stack, fede
     ]
     press(page, "Revoke pipeline")
     press(dialog(page), "Revoke")
-    expect(page.locator("#toast")).to_have_text("Key revoked.")
+    expect_toast(page, "Key revoked.")
     failure(branch.http.get("/trees", headers=bearer), 401)
 
     press(page, "Sign out")
