@@ -227,3 +227,4 @@ def test_fractions_given_as_in_pandas_are_refused():
     with pytest.raises(InvalidInput, match="out of 100"):
         pooled([USUAL], [0.25, 0.5])
     assert pooled([USUAL], [0.25, 0.5, 100])
+    assert pooled([USUAL], [1])

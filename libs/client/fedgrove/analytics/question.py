@@ -103,7 +103,7 @@ def _percentiles(given: float | Iterable[float]) -> list[float]:
             raise InvalidInput(f"A percentile must be a number from 0 to 100, not {each!r}.")
     if len(wanted) > MAX_PERCENTILES:
         raise InvalidInput(f"Ask for at most {MAX_PERCENTILES:,} percentiles at a time.")
-    if wanted and 0 < max(wanted) <= 1:
+    if any(0 < each < 1 for each in wanted) and max(wanted) <= 1:
         raise InvalidInput(
             "Percentiles are out of 100, as in np.percentile, so the median is 50 and not 0.5; "
             "multiply them by 100 or, if you mean ones so near the minimum, ask for 100 as well."
