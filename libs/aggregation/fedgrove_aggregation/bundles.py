@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_aggregation.variances import MARGIN, ROUNDING
 from fedgrove_schema.layout import Array, fixed_operation
 
 #: Each field's suffix, with the operation that pools it.
 _SUFFIXES = {"n": "sum", "nan": "sum", "sum": "sum", "sumsq": "sum", "min": "min", "max": "max"}
+#: What rounding may have done to a sum, relative to the sum of its terms' sizes.
+_ROUNDING = Fraction(32 * sys.float_info.epsilon)
+#: A variance is given only if it is this many times its possible error.
+_MARGIN = 10_000
 
 
 class ColumnStatistics(NamedTuple):
@@ -52,8 +55,8 @@ def derive(six: Sequence[Array], ddof: int = 0) -> ColumnStatistics | None:
         return None
     mean = total / n
     variance = squares / n - mean**2
-    error = ROUNDING * squares / n + Fraction(sys.float_info.min)
-    slack, size = 100 * ROUNDING, max(abs(low), abs(high))
+    error = _ROUNDING * squares / n + Fraction(sys.float_info.min)
+    slack, size = 100 * _ROUNDING, max(abs(low), abs(high))
     if not low - slack * size <= mean <= high + slack * size:
         return None
     if not -100 * error <= variance <= (high - low) ** 2 / 4 + 100 * error:
@@ -62,7 +65,7 @@ def derive(six: Sequence[Array], ddof: int = 0) -> ColumnStatistics | None:
     if low == high and size < 2**53:  # Larger integers may differ, and still be the same float.
         spread = 0.0
     else:
-        spread = float(variance) if variance >= MARGIN * error else math.nan
+        spread = float(variance) if variance >= _MARGIN * error else math.nan
     spread = spread * float(n / (n - ddof)) if n > ddof else math.nan
     ends, mean = (float(low), float(high)), min(max(mean, low), high)
     return ColumnStatistics(int(n), int(missing), *ends, float(mean), spread, math.sqrt(spread))

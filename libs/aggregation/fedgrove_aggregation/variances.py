@@ -14,10 +14,8 @@ import numpy as np
 from fedgrove_schema.layout import Array
 
 _DOUBLE, _SINGLE = Fraction(1, 2**52), Fraction(1, 2**23)
-#: What rounding may have done to a float64 sum, relative to the sum of its terms' sizes.
-ROUNDING = 32 * _DOUBLE
-#: A variance is given only if it is this many times its possible error.
-MARGIN = 10_000
+#: A variance is given only if it is this many times its likely error.
+_MARGIN = 100
 #: Means that agree show a constant only if a spread of this share of them would have parted them.
 _UNSEEN_SPREAD = Fraction(1, 50_000)
 
@@ -39,7 +37,8 @@ class _Site(NamedTuple):
 
     @property
     def error(self) -> Fraction:
-        return max(self.eps, ROUNDING) * self.squares if self.eps else Fraction(0)
+        """Of its deviations. Negative ones show that the sums were rounded by at least so much."""
+        return max(2 * self.eps * self.squares, -self.deviations)
 
     @property
     def drift(self) -> Fraction:
@@ -56,52 +55,55 @@ def pooled_variance(values: Array) -> float:
         return math.nan
     if _is_constant(sites):
         return 0.0
-    # As when the three are in another order, or a site's integer squares overflowed.
-    if any(site.deviations < -MARGIN * site.error for site in sites):
-        return math.nan
     n, total = sum(site.n for site in sites), sum(site.total for site in sites)
     deviations = sum(site.squares for site in sites) - Fraction(total**2, n)
     underflow = np.finfo(values.dtype).smallest_subnormal if values.dtype.kind == "f" else 0
     error = sum(site.error for site in sites) + n * Fraction(float(underflow))
-    if deviations < MARGIN * error:
+    if deviations < _MARGIN * error:
         return math.nan
     return float(deviations / n) if deviations / n <= sys.float_info.max else math.inf
 
 
 def _sites(values: Array) -> list[_Site]:
-    sums = values[:, 1:]
-    if values.dtype.kind == "f":
-        # `np.array([len(x), x.sum(), x @ x])` is float64 even if `x`, and so its sums, are float32.
-        single = (sums == sums.astype(np.float32)).all(axis=1)
-        eps = np.where(single, float(_SINGLE), 0).clip(float(np.finfo(values.dtype).eps))
-        whole = (sums % 1 == 0).all(axis=1)
-        # Sums of whole numbers are exact while they fit; a narrow one may be whole by rounding.
-        exact = whole & (sums[:, 1] * eps < np.where(single, 2**-6, 1))
-        if not single.all():  # Beside float64 sums, a whole one more likely fits float32 by chance.
-            eps[single & whole] /= 100
-        eps[exact] = 0
-    else:
-        eps = np.zeros(len(values))
+    precisions = _precisions(values[:, 1:]).tolist()
     return [
-        _Site(int(n), Fraction(total), Fraction(squares), Fraction(own))
-        for (n, total, squares), own in zip(values.tolist(), eps.tolist(), strict=True)
+        _Site(int(n), Fraction(total), Fraction(squares), Fraction(eps))
+        for (n, total, squares), eps in zip(values.tolist(), precisions, strict=True)
     ]
+
+
+def _precisions(sums: Array) -> Array:
+    if sums.dtype.kind != "f":
+        return np.zeros(len(sums))
+    own = float(np.finfo(sums.dtype).eps)
+    eps = np.where(_were_float32(sums.astype(np.float64)), max(own, float(_SINGLE)), own)
+    # Sums of whole numbers are exact while they fit.
+    return eps * (sums[:, 1] * eps >= 1) if (sums % 1 == 0).all() else eps
+
+
+def _were_float32(sums: Array) -> Array:
+    """`np.array([len(x), x.sum(), x @ x])` is float64 even if `x`, and so its sums, are float32.
+
+    Exact sums of a few short numbers fit float32 too. But a total that is no multiple of `step`
+    comes from records whose exact squares would add up to over 32 bits: those were rounded.
+    """
+    fit = (sums == sums.astype(np.float32)).all(axis=1)
+    step = 2.0 ** ((np.frexp(sums[:, 1])[1] - 32) // 2)
+    rounded = fit & ((step > 1) | (sums[:, 0] % step != 0))
+    return np.asarray(fit & rounded.any())
 
 
 def _is_constant(sites: list[_Site]) -> bool:
     """A spread too small to show in the squares still shows in the sites' means, which differ."""
-    if any(abs(site.deviations) > 8 * site.drift * site.squares for site in sites):
+    # Squares that fall short by more than any rounding are in the wrong place, or have overflowed.
+    if any(site.deviations < -site.squares / _MARGIN for site in sites):
+        return False
+    if any(site.deviations > 8 * site.drift * site.squares for site in sites):
         return False
     low = max(site.mean - site.drift * abs(site.mean) for site in sites)
     high = min(site.mean + site.drift * abs(site.mean) for site in sites)
     if low > high:
         return False
-    first = sites[0]
-    if len(sites) == 1 and first.n > 1 and first.eps:
-        # With no other mean to compare, only a round number is unlikely to be a mean by chance.
-        digits = 7 if first.eps == _DOUBLE else 3
-        if not low <= Fraction(f"{float(first.mean):.{digits}g}") <= high:
-            return False
-    if all(site.deviations == 0 and site.mean == first.mean for site in sites):
+    if all(site.deviations == 0 and site.mean == sites[0].mean for site in sites):
         return True
     return min(site.drift**2 * site.n for site in sites) <= _UNSEEN_SPREAD**2
