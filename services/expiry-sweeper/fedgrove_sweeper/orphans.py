@@ -16,7 +16,10 @@ async def scan(backend: Backend) -> None:
     while page := await backend.store.run(lambda: list(islice(listing, 1000))):
         await backend.pool.execute(
             """
-            INSERT INTO garbage SELECT unnest($1::uuid[]), now() + $2 * interval '1 s'
+            INSERT INTO garbage SELECT id, due
+            FROM unnest($1::uuid[]) AS id, (SELECT now() + $2 * interval '1 s' AS due) AS grace
+            -- A conflict locks its row even to leave it as it is, which could deadlock a deletion.
+            WHERE NOT EXISTS (SELECT FROM garbage WHERE object_id = id AND delete_at <= due)
             ON CONFLICT (object_id) DO UPDATE SET delete_at = excluded.delete_at
             WHERE excluded.delete_at < garbage.delete_at
             """,
