@@ -40,9 +40,10 @@ def exactly(values):
 
 
 def assert_rounded(result, expected, terms):
-    """Allow one rounding to the result's type, and float64's on terms of these sizes."""
+    """Allow one rounding to the result's type, and one to float64 for each step of the sum."""
     own = np.finfo(result.dtype)
-    allowed = abs(expected) * Fraction(float(own.eps)) + max(map(abs, terms)) / 10**14
+    allowed = abs(expected) * Fraction(float(own.eps))
+    allowed += (len(terms) + 2) * sum(map(abs, terms)) / 2**53
     allowed += 256 * Fraction(float(own.smallest_subnormal))
     assert abs(Fraction(float(result)) - expected) <= allowed
 
