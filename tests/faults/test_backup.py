@@ -79,10 +79,11 @@ def test_a_run_goes_on_from_a_backup_taken_in_mid_round(
 def test_nothing_is_deleted_while_a_backup_copies(stack, federation, gates):
     branch = federation(2)
     replaced = branch.leaves[0].upload(npz(np.ones(3)))
+    log = stack.folder.path / "logs" / "expiry-sweeper-1.log"
+    earlier = len(log.read_text())
     gates.sql("SELECT pg_advisory_lock($1)", BACKUP_LOCK)
     branch.round(npz(np.ones(3)), npz(np.ones(3)))
-    log = stack.folder.path / "logs" / "expiry-sweeper-1.log"
-    eventually(lambda: "backup" in log.read_text())
+    eventually(lambda: "backup" in log.read_text()[earlier:])
     assert replaced in objects(stack)
     gates.sql("SELECT pg_advisory_unlock($1)", BACKUP_LOCK)
     eventually(lambda: replaced not in objects(stack))
