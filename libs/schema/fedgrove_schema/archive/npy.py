@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import tenacity
 from numpy.lib import format as npy_format
 
 from fedgrove_schema.layout import DType
@@ -15,6 +16,13 @@ from fedgrove_schema.problems import BadArchive
 PREFIX_BYTES = 10
 MAX_HEADER_BYTES = 4096  # An array of NumPy's 64 dimensions needs under 1,500.
 MAX_STRING_BYTES = 65536
+
+#: NumPy parses a header as Python, which before 3.11.8 fails if another thread parses meanwhile.
+again_if_disturbed = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(SystemError),
+    stop=tenacity.stop_after_attempt(5),
+    reraise=True,
+)
 
 
 class Header(NamedTuple):
@@ -36,24 +44,30 @@ def header_bytes(prefix: bytes) -> int:
 
 @lru_cache(maxsize=2048)
 def parse_header(header: bytes) -> Header:
-    stream = io.BytesIO(header)
     try:
-        version = npy_format.read_magic(stream)
-        # Version 3 differs from 2 only in how it encodes the names in a structured dtype.
-        read = {
-            (1, 0): npy_format.read_array_header_1_0,
-            (2, 0): npy_format.read_array_header_2_0,
-            (3, 0): npy_format.read_array_header_2_0,
-        }[version]
-        if version == (3, 0):  # It is UTF-8, and gets none of the allowances made for Python 2.
-            ast.literal_eval(header[12:].decode())
-        shape, fortran_order, dtype = read(stream)
+        dtype, shape, fortran_order = _read_header(header)
         check_dtype(dtype)
         np.broadcast_to(np.empty((), dtype), shape)  # Raises for a shape that no array can have.
     except BadArchive:
         raise
     except Exception:  # NumPy evaluates the header as a Python literal, which fails in many ways.
         raise BadArchive("has a damaged array header") from None
+    return Header(dtype, shape, fortran_order)
+
+
+@again_if_disturbed
+def _read_header(header: bytes) -> Header:
+    stream = io.BytesIO(header)
+    version = npy_format.read_magic(stream)
+    # Version 3 differs from 2 only in how it encodes the names in a structured dtype.
+    read = {
+        (1, 0): npy_format.read_array_header_1_0,
+        (2, 0): npy_format.read_array_header_2_0,
+        (3, 0): npy_format.read_array_header_2_0,
+    }[version]
+    if version == (3, 0):  # It is UTF-8, and gets none of the allowances made for Python 2.
+        ast.literal_eval(header[12:].decode())
+    shape, fortran_order, dtype = read(stream)
     return Header(dtype, shape, fortran_order)
 
 
