@@ -28,7 +28,7 @@ def test_a_short_chaos_run_loses_nothing(stack, tmp_path):
     by_name = {fault.name: fault for fault in FAULTS}
     groups = [[by_name[name] for name in names] for names in SHORT_RUN]
     report = campaign.run(stack, tmp_path, 1, groups, longest_s=2, settings=SETTINGS)
-    assert report.findings == []
+    assert not report.findings, "\n".join(map(str, report.findings))
     assert len(report.strikes) == len(groups)
 
 
@@ -126,7 +126,8 @@ def test_the_checker_finds_each_planted_fault(stack, gates, tmp_path):
         eventually(lambda: training.find_leftovers(before) == {"stray"})
     s3(stack).remove_object(BUCKET, "stray")
 
-    found = {(finding.branch, finding.kind) for finding in check(training.history)}
+    findings = check(training.history)
+    found = {(finding.branch, finding.kind) for finding in findings}
     planted = {(name, kind) for name, (kind, *_) in PLANTED.items()}
     assert found >= planted | {("a wrong byte", "wrong result"), ("", "leaked object")}
-    assert "nothing" not in dict(found)
+    assert not [finding[::2] for finding in findings if finding.branch == "nothing"]

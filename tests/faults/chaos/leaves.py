@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 import time
+import traceback
 from pathlib import Path
 
 import branchkey
@@ -41,6 +42,7 @@ class Script(threading.Thread):
                 sent.ended_at = time.monotonic()
         except Exception as error:
             history.errors.append(repr(error))
+            traceback.print_exc()
 
     def hear_the_rest(self):
         with contextlib.suppress(queue.Empty):
