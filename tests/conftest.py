@@ -1,7 +1,5 @@
 """One real stack, with two replicas of every service, serves all tests that leave it running."""
 
-import ast
-import threading
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,6 +15,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.command import Command  # noqa: E402
 from tests.support.federation import Federation  # noqa: E402
+from tests.support.parsing import parse_one_at_a_time  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -28,15 +27,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # It would also draw the constants of whichever modules earlier tests happened to import.
 patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
-
-
-def _parse_alone(*arguments, _parse=ast.parse, _lock=threading.RLock(), **options):  # noqa: B008
-    """Tests call `np.load` in threads, and before 3.11.8 two parses at once can fail."""
-    with _lock:
-        return _parse(*arguments, **options)
-
-
-ast.parse = _parse_alone
+parse_one_at_a_time()
 
 
 def pytest_addoption(parser):
