@@ -34,17 +34,21 @@ docs: $(BIN)/.dev
 bench: $(BIN)/.dev .venv-flower/bin/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
+# The environments are made again when the project moves to another Python.
+$(BIN)/.created: .python-version
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and \
+		"Fedgrove needs Python 3.15 or later; name one, as in: make demo PYTHON=python3.15")'
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	@touch $@
 
-$(BIN)/.server $(BIN)/.dev: $(BIN)/.%: pyproject.toml constraints.txt | $(BIN)/uv
+$(BIN)/.server $(BIN)/.dev: $(BIN)/.%: pyproject.toml constraints.txt $(BIN)/.created
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 		--constraint constraints.txt --editable '.[$*]'
 	@touch $@
 
 # Flower pins versions that Fedgrove's cannot share.
-.venv-flower/bin/.installed: | $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-flower
+.venv-flower/bin/.installed: $(BIN)/.created
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-flower
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-flower flwr==1.42.0 psutil
 	@touch $@

@@ -1,6 +1,6 @@
 # One image for every service. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag fedgrove:0.1.0 .
-FROM python:3.11.17-slim-bookworm AS build
+FROM python:3.15.2-slim-trixie AS build
 WORKDIR /src
 COPY constraints.txt ./
 RUN python3 -m pip install --quiet --no-cache-dir --constraint constraints.txt --target /opt/uv uv
@@ -14,7 +14,7 @@ RUN python3 -m venv --without-pip /opt/fedgrove \
         --constraint constraints.txt '.[server]' \
     && /opt/uv/bin/uv pip uninstall --quiet --python /opt/fedgrove py-rattler
 
-FROM python:3.11.17-slim-bookworm
+FROM python:3.15.2-slim-trixie
 RUN useradd --uid 10001 --create-home --shell /usr/sbin/nologin fedgrove
 COPY --from=build /opt/fedgrove /opt/fedgrove
 ENV PATH=/opt/fedgrove/bin:$PATH \

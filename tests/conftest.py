@@ -15,7 +15,6 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.command import Command  # noqa: E402
 from tests.support.federation import Federation  # noqa: E402
-from tests.support.parsing import parse_one_at_a_time  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -27,7 +26,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 # It would also draw the constants of whichever modules earlier tests happened to import.
 patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
-parse_one_at_a_time()
 
 
 def pytest_addoption(parser):

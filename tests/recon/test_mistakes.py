@@ -77,6 +77,11 @@ def test_one_dataset_in_place_of_a_list_of_them():
         one_round(client(5, 6, 8, 9, batch_size=2))
 
 
+def test_a_matrix_of_two_rows_is_not_taken_for_inputs_and_labels():
+    with pytest.raises(TypeError, match=r"must yield batches.*found ndarray"):
+        one_round([[np.ones((2, 3), np.float32)]])
+
+
 @pytest.mark.parametrize(
     ("weights", "message"),
     [({"w": 1, "b": 1}, r"globals \['w'\]"), ({"w": [1, 2]}, "shape"), ({"w": np.nan}, "finite")],

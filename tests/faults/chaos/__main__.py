@@ -12,7 +12,6 @@ from pathlib import Path
 
 from fedgrove_local.background import background_stack
 from tests.faults.chaos import campaign
-from tests.support.parsing import parse_one_at_a_time
 
 RESUME_S = 15
 
@@ -23,7 +22,6 @@ def main():
     parser.add_argument("--faults", type=int, default=50, help="For each seed.")
     parser.add_argument("--longest", type=float, default=14, help="A fault's length, in seconds.")
     options = parser.parse_args()
-    parse_one_at_a_time()
     logging.disable(logging.CRITICAL)  # The clients report every outage.
     with contextlib.redirect_stdout(io.StringIO()):  # The published client prints as it works.
         passed = [_passes(seed, options.faults, options.longest) for seed in options.seeds]

@@ -1,7 +1,7 @@
 """A client's data: batches of inputs and labels."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class Batch(NamedTuple):
 
 
 #: One client's batches, each a pair `(x, y)` or a mapping with those two keys.
-Dataset: TypeAlias = Iterable[Any]
+type Dataset = Iterable[Any]
 
 
 def in_batches(x: Any, y: Any, batch_size: int) -> list[Batch]:
@@ -41,7 +41,8 @@ def _as_batch(element: Any) -> Batch:
     match element:
         case Batch(y=np.ndarray(ndim=dimensions)) if dimensions:
             return element
-        case (x, y) | {"x": x, "y": y}:
+        # An array matches a sequence pattern too, and its two rows would pass for x and y.
+        case (x, y) | {"x": x, "y": y} if not isinstance(element, np.ndarray):
             labels = np.asarray(y)
             if not labels.ndim:
                 raise ValueError(

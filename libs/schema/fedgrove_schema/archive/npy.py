@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import tenacity
 from numpy.lib import format as npy_format
 
 from fedgrove_schema.layout import DType
@@ -16,13 +15,6 @@ from fedgrove_schema.problems import BadArchive
 PREFIX_BYTES = 10
 MAX_HEADER_BYTES = 4096  # An array of NumPy's 64 dimensions needs under 1,500.
 MAX_STRING_BYTES = 65536
-
-#: NumPy parses a header as Python, which before 3.11.8 fails if another thread parses meanwhile.
-again_if_disturbed = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(SystemError),
-    stop=tenacity.stop_after_attempt(5),
-    reraise=True,
-)
 
 
 class Header(NamedTuple):
@@ -55,7 +47,6 @@ def parse_header(header: bytes) -> Header:
     return Header(dtype, shape, fortran_order)
 
 
-@again_if_disturbed
 def _read_header(header: bytes) -> Header:
     stream = io.BytesIO(header)
     version = npy_format.read_magic(stream)

@@ -14,7 +14,6 @@ from fedgrove_api.dashboard.places import BranchVisit
 from fedgrove_api.dashboard.slices import Slice
 from fedgrove_api.results import records
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
-from fedgrove_schema.archive.npy import again_if_disturbed
 from fedgrove_schema.layout import Array, fixed_operation
 from fedgrove_schema.operator_api import Aggregation
 from fedgrove_schema.problems import Problem
@@ -66,7 +65,6 @@ def _fetch(store: ObjectStore, stored: StoredObject) -> bytes:
     return content
 
 
-@again_if_disturbed
 def _tables(content: bytes, operations: dict[str, str], page: int, size: int) -> Tables:
     with np.load(io.BytesIO(content)) as archive:
         names = [name for name in archive.files if not fixed_operation(name)]
