@@ -69,7 +69,7 @@ x-writer: &writer
 services:
   gateway:
     <<: *daemon
-    image: caddy:2.11.2-alpine
+    image: caddy:2.11.9-alpine
     ports: ["${GATEWAY_PUBLISH:?run deploy/make-env}:8443"]
     environment:
       GATEWAY_NAME: ${GATEWAY_NAME:?run deploy/make-env}
@@ -125,7 +125,8 @@ services:
 
   postgres:
     <<: *daemon
-    image: postgres:18.6-bookworm
+    # A new major version would not open the volume.
+    image: postgres:18.7-bookworm
     # The detail of an error quotes the row.
     command: [postgres, --max_connections=300, --log_error_verbosity=terse]
     environment:
@@ -141,13 +142,15 @@ services:
 
   rabbitmq:
     <<: *daemon
-    image: rabbitmq:4.2.5-alpine
+    image: rabbitmq:4.4.1-alpine
     hostname: rabbitmq
     environment:
       RABBITMQ_DEFAULT_USER: fedgrove
       RABBITMQ_DEFAULT_PASS: ${RABBITMQ_PASSWORD:?run deploy/make-env}
     networks: [servers]
-    volumes: [rabbitmq:/var/lib/rabbitmq]
+    # RabbitMQ cannot skip a minor version's data. It holds nothing that needs keeping, so each
+    # version starts on a new volume.
+    volumes: [rabbitmq-4-4:/var/lib/rabbitmq]
     healthcheck:
       <<: *probe
       # rabbitmq-diagnostics, run as root, can write a cookie that the server then cannot read.
@@ -176,14 +179,14 @@ services:
   collector:
     <<: *daemon
     profiles: [observability]
-    image: otel/opentelemetry-collector:0.148.0
+    image: otel/opentelemetry-collector:0.166.0
     command: [--config=/etc/otelcol/config.yaml]
     volumes: [./deploy/observability/collector.yaml:/etc/otelcol/config.yaml:ro]
 
   jaeger:
     <<: *daemon
     profiles: [observability]
-    image: jaegertracing/jaeger:2.19.0
+    image: jaegertracing/jaeger:2.23.0
     ports: ["127.0.0.1:16686:16686"]
     mem_limit: 2g
     healthcheck:
@@ -193,7 +196,7 @@ services:
   prometheus:
     <<: *daemon
     profiles: [observability]
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.16.0
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./deploy/observability/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
@@ -206,7 +209,7 @@ services:
   grafana:
     <<: *daemon
     profiles: [observability]
-    image: grafana/grafana:12.3.1
+    image: grafana/grafana:13.3.2
     ports: ["127.0.0.1:3000:3000"]
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?run deploy/make-env}
@@ -232,7 +235,7 @@ networks:
 volumes:
   gateway:
   postgres:
-  rabbitmq:
+  rabbitmq-4-4:
   minio:
   prometheus:
   grafana:

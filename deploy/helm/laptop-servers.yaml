@@ -10,7 +10,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: postgres
-          image: postgres:18.6-bookworm
+          image: postgres:18.7-bookworm
           readinessProbe: { tcpSocket: { port: 5432 }, periodSeconds: 2 }
           env:
             - { name: POSTGRES_USER, value: fedgrove }
@@ -35,7 +35,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: rabbitmq
-          image: rabbitmq:4.2.5-alpine
+          image: rabbitmq:4.4.1-alpine
           readinessProbe: { tcpSocket: { port: 5672 }, periodSeconds: 2 }
           env:
             - { name: RABBITMQ_DEFAULT_USER, value: fedgrove }

@@ -11,7 +11,7 @@ processors:
   batch: {}
 
 exporters:
-  otlphttp/jaeger:
+  otlp_http/jaeger:
     endpoint: http://jaeger:4318
   prometheus:
     endpoint: 0.0.0.0:8889
@@ -23,7 +23,7 @@ service:
     traces:
       receivers: [otlp]
       processors: [memory_limiter, batch]
-      exporters: [otlphttp/jaeger]
+      exporters: [otlp_http/jaeger]
     metrics:
       receivers: [otlp]
       processors: [memory_limiter, batch]

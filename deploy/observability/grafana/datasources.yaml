@@ -9,8 +9,3 @@ datasources:
     jsonData:
       # How often a service exports its metrics.
       timeInterval: 60s
-  - name: Jaeger
-    uid: jaeger
-    type: jaeger
-    access: proxy
-    url: http://jaeger:16686
