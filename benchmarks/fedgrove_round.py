@@ -21,6 +21,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+lazy import branchkey
 
 from benchmarks import workloads
 from benchmarks.footprint import Footprint
@@ -129,7 +130,6 @@ def _run_leaf(job, leaf, model):
 def _client(job, credentials, folder):
     if job.way != "branchkey":
         return Client(credentials, output_dir=folder)
-    import branchkey
 
     return branchkey.Client(
         branchkey.Credentials.from_dict(credentials),

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
+lazy from matplotlib.figure import Figure
 
 from fedgrove import recon
 
@@ -91,7 +92,7 @@ class User:
     items: NDArray[np.intp]
     ratings: NDArray[np.float32]
 
-    def shuffled(self, rng: np.random.Generator) -> "User":
+    def shuffled(self, rng: np.random.Generator) -> User:
         """The first shuffle also picks the ratings that the user brings to every round."""
         order = rng.permutation(len(self.items))[:MOST_RATINGS]
         return User(self.items[order], self.ratings[order])
@@ -189,7 +190,6 @@ class Experiment:
 
 
 def plot(curve: Curve, path: Path) -> None:
-    from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.5), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("rmse", "accuracy"), strict=True):

@@ -9,12 +9,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+lazy import branchkey
+
+lazy import fedgrove
 
 kind, path, shift, values = sys.argv[1:]
 credentials = json.loads(Path(path).read_text())
 if kind == "branchkey":
-    import branchkey
-
     client = branchkey.Client(
         branchkey.Credentials.from_dict(credentials),
         branchkey.APIConfig(host=credentials["url"], ssl=True),
@@ -33,8 +34,6 @@ if kind == "branchkey":
         return layers
 
 else:
-    import fedgrove
-
     exchange = fedgrove.Client(credentials).exchange
 
 model, enough = np.resize(np.arange(1001, dtype="f4"), int(values)), False

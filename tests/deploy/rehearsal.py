@@ -154,7 +154,7 @@ class Rehearsal:
             socket.create_connection((replica.address, where[:4])).close()  # Cheaper than HTTP.
             url = f"http://{replica.address}:{where}"
             return httpx.get(url, trust_env=False, verify=False, timeout=30).is_success
-        except (OSError, httpx.TransportError):
+        except OSError, httpx.TransportError:
             return False
 
 

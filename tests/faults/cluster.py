@@ -87,7 +87,7 @@ class Cluster:
                 if socket.status == psutil.CONN_LISTEN
             ]
             return own and all(answers(f"{url}/healthz") for url in (*own, *joined))
-        except (OSError, psutil.Error, asyncpg.PostgresError, aio_pika.AMQPException):
+        except OSError, psutil.Error, asyncpg.PostgresError, aio_pika.AMQPException:
             return False
 
 

@@ -58,7 +58,7 @@ def agrees(content, rng):
         for each in ((), cuts):
             try:
                 verdicts.append(read(content, each))
-            except (BadArchive, TooLarge):
+            except BadArchive, TooLarge:
                 verdicts.append(None)
         assert verdicts[0] == verdicts[1], "how the bytes arrive must not matter"
         if verdicts[0] is not None:
@@ -174,7 +174,7 @@ def lying_directory(rng):
                 one.filename, other.filename = other.filename, one.filename
             case 5:
                 archive.comment = rng.choice([b"note", zipped(rng, entries(rng))])
-            case 6:  # From Python 3.12, this extra field renames an entry.
+            case 6:  # This extra field renames an entry.
                 renaming = struct.pack("<BL", 1, zlib.crc32(one.filename.encode())) + b"other.npy"
                 one.extra = struct.pack("<HH", 0x7075, len(renaming)) + renaming
 

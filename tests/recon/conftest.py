@@ -1,6 +1,7 @@
 import pytest
 
 from tests.recon.linear import Linear
+lazy from fedgrove.recon.pytorch import TorchModel
 
 
 @pytest.fixture
@@ -14,7 +15,6 @@ def linear_fn(request):
     if request.param == "numpy":
         return Linear
     torch = request.getfixturevalue("torch")
-    from fedgrove.recon.pytorch import TorchModel
 
     class Line(torch.nn.Module):
         def __init__(self):

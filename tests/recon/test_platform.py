@@ -10,6 +10,7 @@ from tests.support.federation import in_parallel, npz
 from tests.support.network import Front
 from tests.support.waiting import eventually
 from tests.training.sites import repace
+lazy from fedgrove.recon.pytorch import TorchModel
 
 SGD = recon.build_sgdm(1.0)
 USERS = users(3)
@@ -83,7 +84,6 @@ def test_five_rounds_give_the_globals_of_the_simulation(branch, options):
 
 
 def test_pytorch_leaves_in_threads_draw_the_random_numbers_of_the_simulation(branch, torch):
-    from fedgrove.recon.pytorch import TorchModel
 
     def model_fn():
         layers = torch.nn.Linear(3, 8), torch.nn.Dropout(0.3), torch.nn.Linear(8, 1)

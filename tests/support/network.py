@@ -61,7 +61,7 @@ class Tunnel(Front):
     async def _admit(self, reader, writer):
         try:
             head = (await reader.readuntil(b"\r\n\r\n")).decode()
-        except (OSError, asyncio.IncompleteReadError):
+        except OSError, asyncio.IncompleteReadError:
             return False
         status = "200 OK"
         if not head.startswith(f"CONNECT {LOOPBACK}:{self._ports[0]} "):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+lazy import rattler  # Large, and needed only the first time.
 
 from fedgrove_local.errors import StackError
 
@@ -47,7 +48,6 @@ async def install_servers(postgres_major: int) -> Path:
 
 
 async def download(specs: list[str], prefix: Path) -> None:
-    import rattler  # Large, and needed only the first time.
 
     channel = os.environ.get("FEDGROVE_CONDA_CHANNEL") or "conda-forge"
     downloads = cache_folder() / "downloads"

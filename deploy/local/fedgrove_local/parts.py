@@ -17,7 +17,7 @@ from fedgrove_local.ports import LOOPBACK
 
 _PR_SET_PDEATHSIG = 1
 
-Probe = Callable[[], Awaitable[bool]]
+type Probe = Callable[[], Awaitable[bool]]
 
 
 @dataclass(frozen=True)

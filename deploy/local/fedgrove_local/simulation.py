@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -19,9 +19,6 @@ from fedgrove_local.folder import DataFolder
 from fedgrove_schema.model import explain
 from fedgrove_schema.operator_api import Branch, LeafCredentials
 from fedgrove_schema.services import SERVICE
-
-Site = TypeVar("Site")
-T = TypeVar("T")
 
 _TREE = "simulations"
 _DAY_S = 86400
@@ -119,7 +116,7 @@ class Simulation:
             if stack_lives:
                 operator.set_run(branch.id, "stop")
 
-    def run(
+    def run[Site, T](
         self,
         work: Callable[[Client, Site], T],
         sites: Sequence[Site],
@@ -141,7 +138,9 @@ class Simulation:
                 trial.check_not_starved([n for n, call in enumerate(calls) if call in running])
 
 
-def _start(work: Callable[[Client, Site], T], leaf: LeafCredentials, site: Site) -> Future[T]:
+def _start[Site, T](
+    work: Callable[[Client, Site], T], leaf: LeafCredentials, site: Site
+) -> Future[T]:
     outcome: Future[T] = Future()
 
     def call() -> None:

@@ -26,7 +26,7 @@ from fedgrove_schema.operator_api import OperatorAccess
 #: -P keeps the working directory off the import path.
 FEDGROVE = (sys.executable, "-P", "-m", "fedgrove_cli")
 #: Is given the stack's URL, and a link that signs its owner in.
-Announce = Callable[[str, str | None], None]
+type Announce = Callable[[str, str | None], None]
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,6 @@ async def sign_in_link(local_url: str, api_key: str) -> str | None:
         try:
             account = await ask("GET", "/account")
             link = await ask("POST", f"/accounts/{account['id']}/sign-in-links?ttl_s={LINK_TTL_S}")
-        except (urllib3.exceptions.HTTPError, KeyError):
+        except urllib3.exceptions.HTTPError, KeyError:
             return None
     return str(link["url"])

@@ -28,7 +28,7 @@ class Block(NamedTuple):
         """What the last round left for this one."""
         return [] if self.previous is None else [self.previous, *self.slots]
 
-    def columns(self, part: slice) -> "Block":
+    def columns(self, part: slice) -> Block:
         previous = None if self.previous is None else self.previous[part]
         slots = [slot[part] for slot in self.slots]
         return Block(self.values[:, part], self.result[part], previous, slots)

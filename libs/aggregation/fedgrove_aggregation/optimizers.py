@@ -4,7 +4,7 @@ The adaptive ones are those of Reddi et al., "Adaptive Federated Optimization" (
 """
 
 import math
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fedgrove_schema.optimizers import (
 )
 
 #: What an optimizer remembers: arrays of the weights' shape.
-Slots: TypeAlias = tuple[Array, ...]
+type Slots = tuple[Array, ...]
 
 
 @runtime_checkable

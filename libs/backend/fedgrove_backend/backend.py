@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVarTuple
+from typing import Any
 
 from fedgrove_backend import database
 from fedgrove_backend.bus import Bus
@@ -18,7 +18,6 @@ from fedgrove_schema.problems import Unavailable
 
 logger = logging.getLogger(__name__)
 
-Ts = TypeVarTuple("Ts")
 
 #: Errors that say a server is down, not that the work was wrong.
 OUTAGES = (Unavailable, *database.OUTAGES)
@@ -64,7 +63,9 @@ async def running(*chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def every(interval_s: float, chore: Callable[[*Ts], Awaitable[object]], *given: *Ts) -> None:
+async def every[*Ts](
+    interval_s: float, chore: Callable[[*Ts], Awaitable[object]], *given: *Ts
+) -> None:
     """Repeat a chore for ever. One that fails is logged, and gets its next turn."""
     waiting = False
     while True:

@@ -2,14 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Generic, TypeVar
-
-K = TypeVar("K", bound=Hashable)
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 
-class Batcher(Generic[K, Item, Answer]):
+class Batcher[K: Hashable, Item, Answer]:
     """Runs one batch per key at a time. Nothing waits for company: a lone item is a batch."""
 
     def __init__(self, run: Callable[[K, list[Item]], Awaitable[Sequence[Answer]]]) -> None:

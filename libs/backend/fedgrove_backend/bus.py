@@ -29,7 +29,7 @@ _REBIND_S = 2
 #: aio-pika reports a connection that has just closed with a RuntimeError.
 _OUTAGES = (AMQPError, RuntimeError, OSError)
 
-Handler = Callable[[Event], Awaitable[None]]
+type Handler = Callable[[Event], Awaitable[None]]
 
 
 @dataclass(frozen=True)

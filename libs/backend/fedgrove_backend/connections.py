@@ -41,7 +41,7 @@ class Connection(HttpToolsProtocol):
         self._timer.cancel()
         super().handle_websocket_upgrade()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._refusal:
             return
         self._unparsed_bytes += len(data)

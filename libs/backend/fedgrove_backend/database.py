@@ -5,22 +5,19 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import asyncpg
 from pydantic import BaseModel
+lazy from pogo_core.util.migrate import apply  # Slow to import, and the services never need it.
 
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.problems import NotFound
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Connection[Any]
-    Pool: TypeAlias = asyncpg.Pool[Any]
-else:
-    Connection, Pool = asyncpg.Connection, asyncpg.Pool
-
+type Connection = asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Connection[Any]
+type Pool = asyncpg.Pool[Any]
 #: For a single statement, which needs no transaction.
-Queryable: TypeAlias = Pool | Connection
+type Queryable = Pool | Connection
 
 #: Raised when PostgreSQL is down, starting, stopping, failing over, full or too slow.
 OUTAGES = (
@@ -102,7 +99,6 @@ async def one_row(database: Queryable, query: str, *arguments: object) -> Any:
 
 async def migrate(settings: Settings) -> None:
     """Bring the schema up to date. Replicas may race to do it."""
-    from pogo_core.util.migrate import apply  # Slow to import, and the services never need it.
 
     url = settings.database_url.get_secret_value()
     connection = await asyncpg.connect(url, ssl=_tls(settings), timeout=5)

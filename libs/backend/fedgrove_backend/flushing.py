@@ -22,7 +22,7 @@ def flush_name(bucket: Path, object_id: UUID) -> None:
             inner = [entry.path for entry in entries if entry.is_dir()]
         for path in (*inner, folder, str(bucket)):
             flush_folder(path)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         _warn_once(bucket)
     except OSError as error:
         raise outage(error.strerror or "its disk") from None

@@ -29,7 +29,7 @@ class MeteredConnection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         http = self._http
-        http.data_received(_BUFFER[:nbytes])  # type: ignore[arg-type]
+        http.data_received(_BUFFER[:nbytes])
         if self._is_in_a_body() and http.cycle.body and not http.cycle.response_complete:
             http.flow.pause_reading()  # Until the route asks for more.
 

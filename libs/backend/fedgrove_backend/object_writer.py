@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 from functools import cached_property
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Self
 from uuid import uuid4
 
 from isal.isal_zlib import crc32
@@ -14,8 +14,6 @@ from fedgrove_backend.spool import Spool
 from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
 from fedgrove_backend.storage_link import Spooled
 from fedgrove_schema.problems import Unavailable
-
-T = TypeVar("T")
 
 PART_BYTES = 16 * 1024**2  # S3 takes up to 10,000 parts, so an object can reach 156 GiB.
 _GATHER_BYTES = 128 * 1024
@@ -123,7 +121,7 @@ class ObjectWriter:
         where = {"uploadId": self._upload_id, "partNumber": str(len(self._etags) + 1)}
         self._etags.append(self._run(store.put, self._id, part, where))
 
-    def _run(self, call: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    def _run[T](self, call: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         def for_parts() -> T:
             try:
                 return call(*arguments)

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
 from urllib.parse import urlsplit
 from uuid import UUID
 from xml.etree import ElementTree
@@ -27,7 +26,6 @@ from fedgrove_schema.problems import Unavailable
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 #: Bounds the store's memory too, which grows with every request in flight.
 _THREADS = 6
@@ -68,7 +66,7 @@ class ObjectStore:
         self.handover = Handover(settings.handover_dir, settings.handover_bytes)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="storage")
 
-    def run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    def run[T](self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         """Run blocking work that uses the store."""
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 

@@ -28,7 +28,7 @@ class Spooled(NamedTuple):
     span: range
 
 
-Body = bytes | bytearray | Spooled
+type Body = bytes | bytearray | Spooled
 
 
 class Reply:

@@ -15,6 +15,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import Attributes
 
+lazy from fedgrove_backend import exporters  # Slow to import.
+
 logger = logging.getLogger(__name__)
 
 tracer = trace.get_tracer("fedgrove")
@@ -32,8 +34,6 @@ def exporting(service_name: str) -> Iterator[None]:
     signals.update(filter(_is_wanted, ("traces", "metrics")))
     stops: Sequence[Callable[[], object]] = ()
     if signals:
-        from fedgrove_backend import exporters  # Slow to import.
-
         stops = exporters.start(service_name, signals)
     try:
         yield

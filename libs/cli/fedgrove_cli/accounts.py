@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,8 @@ from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import choose, connect, matching
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import cell, report, show
-
-if TYPE_CHECKING:
-    from fedgrove import Operator
-    from fedgrove_schema.accounts import Account, SignInLink
+lazy from fedgrove import Operator
+lazy from fedgrove_schema.accounts import Account, SignInLink
 
 app = typer.Typer()
 accounts = typer.Typer(name="account", help="Operators' accounts.", no_args_is_help=True)
@@ -122,11 +120,11 @@ def revoke(
     typer.echo(f"Revoked the key {cell(chosen.name)}.")
 
 
-def invitation(link: "SignInLink") -> str:
+def invitation(link: SignInLink) -> str:
     return f"This link signs in to the dashboard once, until {cell(link.expires_at)}:\n  {link.url}"
 
 
-def _open_account(data_dir: Path | None, name: str | None) -> tuple["Operator", "Account"]:
+def _open_account(data_dir: Path | None, name: str | None) -> tuple[Operator, Account]:
     operator = connect(data_dir)
     own = operator.account()
     if name is None or (not own.is_admin and matching([own], name)):

@@ -3,16 +3,14 @@
 import json
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedgrove_cli.connection import connect, open_tree
 from fedgrove_cli.options import AsJson, DataDir, Limit
 from fedgrove_cli.output import cell, print_json
-
-if TYPE_CHECKING:
-    from fedgrove_schema.operator_api import AuditEntry
+lazy from fedgrove_schema.operator_api import AuditEntry
 
 app = typer.Typer()
 
@@ -36,7 +34,7 @@ def audit(
     print_entries(list(islice(entries, limit)), as_json)
 
 
-def print_entries(entries: Sequence["AuditEntry"], as_json: bool) -> None:
+def print_entries(entries: Sequence[AuditEntry], as_json: bool) -> None:
     if as_json:
         return print_json(entries)
     for entry in entries:

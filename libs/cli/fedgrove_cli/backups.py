@@ -7,6 +7,10 @@ from typing import Annotated
 import typer
 
 from fedgrove_cli.options import DataDir
+lazy from fedgrove_local import discovery
+lazy from fedgrove_local.backups import restoring
+lazy from fedgrove_local.backups.saving import save
+lazy from fedgrove_local.folder import DataFolder
 
 app = typer.Typer()
 
@@ -17,8 +21,6 @@ def backup(
     data_dir: DataDir = None,
 ) -> None:
     """Save the stack on this machine to one file. Rounds go on meanwhile."""
-    from fedgrove_local import discovery
-    from fedgrove_local.backups.saving import save
 
     folder = discovery.find(data_dir, or_default=True)
     manifest = save(folder, file)
@@ -37,8 +39,6 @@ def restore(
     data_dir: DataDir = None,
 ) -> None:
     """Fill a new data folder from a backup, ready for `fedgrove up`."""
-    from fedgrove_local.backups import restoring
-    from fedgrove_local.folder import DataFolder
 
     folder = DataFolder(data_dir)
     manifest = restoring.restore(file, folder)

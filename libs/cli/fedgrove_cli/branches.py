@@ -3,7 +3,7 @@
 import json
 import shlex
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +13,7 @@ from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import choose, connect, matching, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
 from fedgrove_cli.output import cell, fail, print_json, print_table, report, show
-
-if TYPE_CHECKING:
-    from fedgrove_schema.operator_api import Branch
+lazy from fedgrove_schema.operator_api import Branch
 
 app = typer.Typer(name="branch", help="Federations and their settings.", no_args_is_help=True)
 
@@ -142,7 +140,7 @@ def delete(branch: BranchName, yes: Sure = False, data_dir: DataDir = None) -> N
     typer.echo(f"Deleted the branch {cell(found.name)}.")
 
 
-def _print(branch: "Branch", as_json: bool) -> None:
+def _print(branch: Branch, as_json: bool) -> None:
     if as_json:
         return print_json(branch)
     values = {"name": branch.name, "id": branch.id, "service": branch.service.current}

@@ -3,16 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 from fedgrove_cli.output import fail
+lazy from fedgrove import Operator
+lazy from fedgrove_local import discovery
+lazy from fedgrove_schema.accounts import Account, ApiKey, Member
+lazy from fedgrove_schema.operator_api import Branch, Leaf, Tree
 
-if TYPE_CHECKING:
-    from fedgrove import Operator
-    from fedgrove_schema.accounts import Account, ApiKey, Member
-    from fedgrove_schema.operator_api import Branch, Leaf, Tree
-
-T = TypeVar("T", "Tree", "Branch", "Leaf", "Account", "ApiKey", "Member")
+type _Named = Tree | Branch | Leaf | Account | ApiKey | Member
 
 
 def named_server() -> tuple[str, str]:
@@ -22,24 +20,22 @@ def named_server() -> tuple[str, str]:
     return url, api_key
 
 
-def connect(data_dir: Path | None) -> "Operator":
-    from fedgrove import Operator
+def connect(data_dir: Path | None) -> Operator:
 
     url, api_key = named_server()
     if url and not data_dir:
         return Operator(url, api_key or fail("FEDGROVE_URL is set; set FEDGROVE_API_KEY too."))
-    from fedgrove_local import discovery
 
     access = discovery.find(data_dir).operator_access()
     return Operator(access.url, access.api_key)
 
 
-def open_tree(data_dir: Path | None, name: str) -> tuple["Operator", "Tree"]:
+def open_tree(data_dir: Path | None, name: str) -> tuple[Operator, Tree]:
     operator = connect(data_dir)
     return operator, choose(list(operator.trees()), name, "tree")
 
 
-def open_branch(data_dir: Path | None, name: str) -> tuple["Operator", "Branch"]:
+def open_branch(data_dir: Path | None, name: str) -> tuple[Operator, Branch]:
     operator = connect(data_dir)
     branches = list(operator.branches())
     if "/" in name and not matching(branches, name):
@@ -49,12 +45,12 @@ def open_branch(data_dir: Path | None, name: str) -> tuple["Operator", "Branch"]
     return operator, choose(branches, name, "branch")
 
 
-def matching(items: Sequence[T], name: str) -> list[T]:
+def matching[T: _Named](items: Sequence[T], name: str) -> list[T]:
     exact = [item for item in items if name in (item.name, str(item.id))]
     return exact or [item for item in items if item.name.casefold() == name.strip().casefold()]
 
 
-def choose(items: Sequence[T], name: str, kind: str) -> T:
+def choose[T: _Named](items: Sequence[T], name: str, kind: str) -> T:
     found = matching(items, name)
     if not found:
         fail(f"There is no {kind} {name!r}; see `fedgrove {kind} list`.")

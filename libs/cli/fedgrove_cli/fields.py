@@ -3,17 +3,16 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedgrove_cli.connection import connect, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
 from fedgrove_cli.output import cell, fail, few, print_json, print_table, report, show
-
-if TYPE_CHECKING:
-    from fedgrove import Operator
-    from fedgrove_schema.operator_api import Branch, DiscoveredField, FieldVariant
+lazy from fedgrove import Operator
+lazy from fedgrove_schema.operator_api import Branch, DiscoveredField, FieldVariant
+lazy from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE
 
 app = typer.Typer(name="field", help="A per-field branch's fields.", no_args_is_help=True)
 
@@ -109,7 +108,6 @@ def operations(data_dir: DataDir = None, as_json: AsJson = False) -> None:
 @app.command()
 def refusal(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """Show why the last refused round was refused, and what to do next."""
-    from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE
 
     operator, found = open_branch(data_dir, branch)
     entry = next(operator.audit(found.id, REFUSAL_AUDIT_TYPE), None)
@@ -126,7 +124,7 @@ def refusal(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = Fals
     return typer.echo(f"Next, once that is corrected: {_resume(branch, found)}")
 
 
-def _open(data_dir: Path | None, branch: str) -> tuple["Operator", "Branch", dict[str, str]]:
+def _open(data_dir: Path | None, branch: str) -> tuple[Operator, Branch, dict[str, str]]:
     operator, found = open_branch(data_dir, branch)
     if found.service.current != "per-field":
         fail(f"Only a per-field branch has operations, and this is {found.service.current!r}.")
@@ -134,8 +132,8 @@ def _open(data_dir: Path | None, branch: str) -> tuple["Operator", "Branch", dic
 
 
 def _save(
-    operator: "Operator",
-    found: "Branch",
+    operator: Operator,
+    found: Branch,
     branch: str,
     assigned: Mapping[str, str],
     done: str,
@@ -147,11 +145,11 @@ def _save(
     return typer.echo(f"{done}\n{_next_step(branch, found, operator.fields(found.id))}")
 
 
-def _variants(field: "DiscoveredField") -> "Sequence[DiscoveredField | FieldVariant]":
+def _variants(field: DiscoveredField) -> Sequence[DiscoveredField | FieldVariant]:
     return field.variants if field.variants else [field]
 
 
-def _fault(field: "DiscoveredField", lacking: list[str]) -> str | None:
+def _fault(field: DiscoveredField, lacking: list[str]) -> str | None:
     if not field.leaves:
         return "sent by no leaf"
     if field.partial:
@@ -159,7 +157,7 @@ def _fault(field: "DiscoveredField", lacking: list[str]) -> str | None:
     return "the leaves differ" if field.variants else None
 
 
-def _next_step(branch: str, found: "Branch", fields: list["DiscoveredField"]) -> str:
+def _next_step(branch: str, found: Branch, fields: list[DiscoveredField]) -> str:
     steps, quoted = [], shlex.quote(branch)
     if odd := [field.name for field in fields if field.partial or field.variants]:
         steps.append(f"At the sites, make every leaf send {few(odd)} alike; no operation helps.")
@@ -174,7 +172,7 @@ def _next_step(branch: str, found: "Branch", fields: list["DiscoveredField"]) ->
     return "\n".join([*steps, f"{'Then' if steps else 'Next'}: {_resume(branch, found)}"])
 
 
-def _resume(branch: str, found: "Branch") -> str:
+def _resume(branch: str, found: Branch) -> str:
     if found.run_status == "start":
         return "have the leaves upload."
     return f"fedgrove run start {shlex.quote(branch)}"

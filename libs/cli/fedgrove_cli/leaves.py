@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,9 @@ from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import choose, matching, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
 from fedgrove_cli.output import cell, fail, report, show
-
-if TYPE_CHECKING:
-    from fedgrove import Operator
-    from fedgrove_schema.operator_api import Branch, Leaf, LeafCredentials
+lazy from fedgrove import Credentials, InvalidInput, Operator
+lazy from fedgrove.saving import replacing
+lazy from fedgrove_schema.operator_api import Branch, Leaf, LeafCredentials
 
 app = typer.Typer(name="leaf", help="The sites of a branch.", no_args_is_help=True)
 
@@ -31,7 +30,6 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Add sites, and write each one's credentials to SITE.json, which only you can read."""
-    from fedgrove.saving import replacing
 
     operator, found = open_branch(data_dir, branch)
     existing = list(operator.leaves(found.id))
@@ -76,7 +74,6 @@ def rotate(
     as_json: AsJson = False,
 ) -> None:
     """End a site's token, and write its new credentials to SITE.json."""
-    from fedgrove.saving import replacing
 
     operator, found, leaf = _open_leaf(data_dir, branch, site)
     file = out / credentials_file(leaf.name)
@@ -105,15 +102,12 @@ def delete(branch: BranchName, site: SiteName, yes: Sure = False, data_dir: Data
     typer.echo(f"Deleted the leaf {cell(leaf.name)}.")
 
 
-def _open_leaf(
-    data_dir: Path | None, branch: str, site: str
-) -> tuple["Operator", "Branch", "Leaf"]:
+def _open_leaf(data_dir: Path | None, branch: str, site: str) -> tuple[Operator, Branch, Leaf]:
     operator, found = open_branch(data_dir, branch)
     return operator, found, choose(list(operator.leaves(found.id)), site, "leaf")
 
 
 def _leaf_id_in(file: Path) -> str | None:
-    from fedgrove import Credentials, InvalidInput
 
     try:
         return Credentials.from_file(file).id
@@ -121,7 +115,7 @@ def _leaf_id_in(file: Path) -> str | None:
         return None
 
 
-def _contents(leaf: "LeafCredentials") -> bytes:
+def _contents(leaf: LeafCredentials) -> bytes:
     return leaf.model_dump_json(indent=2).encode() + b"\n"
 
 

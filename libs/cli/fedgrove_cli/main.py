@@ -23,6 +23,8 @@ from fedgrove_cli import (
     stacks,
     trees,
 )
+lazy from fedgrove.errors import FedgroveError, ServerError
+lazy from fedgrove_local.errors import StackError
 
 app = typer.Typer(
     name="fedgrove",
@@ -64,8 +66,6 @@ def main() -> None:
 
 def _explained(error: Exception) -> str | None:
     """Return one line for a failure that is not a bug."""
-    from fedgrove.errors import FedgroveError, ServerError
-    from fedgrove_local.errors import StackError
 
     if isinstance(error, ModuleNotFoundError) and not find_spec("fastapi"):
         return "This command needs the server's parts: pip install 'fedgrove[server]'."

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 import typer
+lazy from pydantic_core import to_json
+lazy from tabulate import tabulate
 
 
 def fail(message: str) -> NoReturn:
@@ -13,7 +15,6 @@ def fail(message: str) -> NoReturn:
 
 
 def print_json(value: object) -> None:
-    from pydantic_core import to_json
 
     typer.echo(to_json(value, indent=2, inf_nan_mode="null").decode())
 
@@ -38,7 +39,6 @@ def show(
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    from tabulate import tabulate
 
     cells = [{key.replace("_", " "): cell(value) for key, value in row.items()} for row in rows]
     typer.echo(tabulate(cells, headers="keys", disable_numparse=True))

@@ -3,7 +3,7 @@
 import json
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from uuid import UUID
 
 import typer
@@ -11,9 +11,8 @@ import typer
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
 from fedgrove_cli.output import fail, print_json, report, show
-
-if TYPE_CHECKING:
-    from fedgrove import Operator
+lazy from fedgrove import Operator
+lazy from fedgrove.rounds import as_id
 
 app = typer.Typer(name="result", help="A branch's rounds and results.", no_args_is_help=True)
 
@@ -59,7 +58,6 @@ def download(
     as_json: AsJson = False,
 ) -> None:
     """Save a result as an .npz file."""
-    from fedgrove.rounds import as_id
 
     if result_id and number:
         fail("Give a result's id or --round, not both.")
@@ -97,7 +95,7 @@ def metrics(
     return show(rows, False, None, "No leaf has called send_performance_metrics yet.")
 
 
-def _newest_result(operator: "Operator", branch_id: UUID, number: int | None) -> UUID:
+def _newest_result(operator: Operator, branch_id: UUID, number: int | None) -> UUID:
     results = (each for each in operator.aggregations(branch_id) if each.round)
     found = next((each.id for each in results if number in (None, each.round)), None)
     return found or fail(f"The branch has no {f'round {number}' if number else 'result'} yet.")

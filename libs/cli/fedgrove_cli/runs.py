@@ -2,16 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
 from fedgrove_cli.output import cell, few, print_json, report
-
-if TYPE_CHECKING:
-    from fedgrove_schema.events import RunStatus
+lazy from fedgrove_schema.events import RunStatus
 
 app = typer.Typer(name="run", help="A branch's run.", no_args_is_help=True)
 
@@ -73,7 +71,7 @@ def status(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False
     return _warn_of_quorum(needed, len(leaves))
 
 
-def _change(branch: str, status: "RunStatus", data_dir: Path | None, as_json: bool) -> None:
+def _change(branch: str, status: RunStatus, data_dir: Path | None, as_json: bool) -> None:
     operator, found = open_branch(data_dir, branch)
     run = operator.set_run(found.id, status)
     text = f"Run {run.run_number} of {found.name} is {_STATES[run.run_status]}."

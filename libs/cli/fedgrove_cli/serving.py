@@ -4,14 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy import asyncio
 
 import typer
+lazy from asyncpg import PostgresError
+lazy from pydantic import ValidationError
 
 from fedgrove_cli.output import fail
-
-if TYPE_CHECKING:
-    from fedgrove_backend.settings import Settings
+lazy from fedgrove_backend import bootstrap, host
+lazy from fedgrove_backend.backend import OUTAGES
+lazy from fedgrove_backend.database import Mismatch
+lazy from fedgrove_backend.settings import Settings
 
 app = typer.Typer()
 
@@ -28,7 +32,6 @@ def serve(
     services: Annotated[list[ServiceName], typer.Argument(help="Several share a process.")],
 ) -> None:
     """Run a service, configured by FEDGROVE_* variables."""
-    from fedgrove_backend import host
 
     with _settings() as settings:
         packages = {name.value: f"fedgrove_{name.name.lower()}.service" for name in services}
@@ -38,19 +41,13 @@ def serve(
 @app.command()
 def migrate() -> None:
     """Prepare the database and the bucket for this version. Safe to run again."""
-    import asyncio
-
-    from fedgrove_backend import bootstrap
 
     with _settings() as settings:
         asyncio.run(bootstrap.prepare(settings))
 
 
-def read_settings(variables: Mapping[str, str] | None = None) -> "Settings":
+def read_settings(variables: Mapping[str, str] | None = None) -> Settings:
     """Read the environment, with `variables` over it."""
-    from pydantic import ValidationError
-
-    from fedgrove_backend.settings import Settings
 
     given: dict[str, Any] = {
         name.removeprefix("FEDGROVE_").lower(): value for name, value in (variables or {}).items()
@@ -66,11 +63,7 @@ def read_settings(variables: Mapping[str, str] | None = None) -> "Settings":
 
 
 @contextmanager
-def _settings() -> Iterator["Settings"]:
-    from asyncpg import PostgresError
-
-    from fedgrove_backend.backend import OUTAGES
-    from fedgrove_backend.database import Mismatch
+def _settings() -> Iterator[Settings]:
 
     try:
         yield read_settings()

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fedgrove_cli.output import fail
+lazy from fedgrove.config import read_json_object
 
 _PACING = {
     "files_per_aggregation": "--quorum",
@@ -83,7 +84,6 @@ def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict
 
 
 def read_model_config(path: Path | None) -> dict[str, Any] | None:
-    from fedgrove.config import read_json_object
 
     return read_json_object(path, 'write it as in {"epochs": 5}') if path else None
 

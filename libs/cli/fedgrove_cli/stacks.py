@@ -2,12 +2,16 @@
 
 from pathlib import Path
 from typing import Annotated
+lazy import logging
 
 import typer
 
 from fedgrove_cli import doctor
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import fail, show
+lazy from fedgrove_local import discovery, stack
+lazy from fedgrove_local.entrance import Entrance
+lazy from fedgrove_local.folder import DataFolder
 
 app = typer.Typer()
 app.add_typer(doctor.app)
@@ -33,11 +37,6 @@ def up(
     parent: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the whole platform on this machine, until Ctrl-C."""
-    import logging
-
-    from fedgrove_local import stack
-    from fedgrove_local.entrance import Entrance
-    from fedgrove_local.folder import DataFolder
 
     folder = DataFolder(data_dir)
     public_url = public_url and public_url.strip().rstrip("/")
@@ -59,7 +58,6 @@ def up(
 @app.command()
 def status(data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """List the processes of the stack on this machine."""
-    from fedgrove_local import discovery
 
     folder = discovery.find(data_dir)
     running = folder.running() or fail(f"Nothing is running in {folder.path}; start `fedgrove up`.")

@@ -26,7 +26,7 @@ from fedgrove_schema.layout import (
 from fedgrove_schema.problems import BadArchive
 
 #: A model as its layers in order, or any arrays by name.
-Weights = Sequence[Any] | Mapping[str, Any]
+type Weights = Sequence[Any] | Mapping[str, Any]
 
 PIECE_BYTES = 512 * 1024
 _GATHER_BYTES = 128 * 1024

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, get_args, overload
+from typing import Any, Self, get_args, overload
 
 import numpy as np
 
@@ -21,11 +21,11 @@ from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array, PayloadKind
 from fedgrove_schema.leaf_api import MetricsMode, Progress, ResultInfo
-
-if TYPE_CHECKING:
-    from fedgrove.analytics.bundles import ColumnStatistics, NanPolicy
-    from fedgrove.analytics.description import Description
-    from fedgrove.analytics.question import Bins, CategoryColumns
+lazy from fedgrove.analytics.bundles import ColumnStatistics, NanPolicy, bundle, read_analytics
+lazy from fedgrove.analytics.columns import as_fields
+lazy from fedgrove.analytics.description import Description
+lazy from fedgrove.analytics.federated import describe
+lazy from fedgrove.analytics.question import Bins, CategoryColumns, Question
 
 
 class Client:
@@ -193,7 +193,6 @@ class Client:
         weighting: float | None = None,
     ) -> str:
         """Save named values for `file_upload`. A single value becomes an array of one."""
-        from fedgrove.analytics.columns import as_fields
 
         if kind not in get_args(PayloadKind):
             raise InvalidInput(f"`kind` must be {' or '.join(get_args(PayloadKind))}.")
@@ -204,18 +203,16 @@ class Client:
         return Archive(arrays, weighting, kind).save(Path(file_path))
 
     def save_analytics(
-        self, columns: Any, file_path: StrPath = "analytics", nan_policy: "NanPolicy" = "omit"
+        self, columns: Any, file_path: StrPath = "analytics", nan_policy: NanPolicy = "omit"
     ) -> str:
         """Reduce each column of a DataFrame or dict to six numbers, saved for `file_upload`."""
-        from fedgrove.analytics.bundles import bundle
 
         return self.save_fields(bundle(columns, nan_policy), file_path=file_path)
 
     def read_analytics(
         self, result: StrPath | Mapping[str, Any], ddof: int = 0
-    ) -> dict[str, "ColumnStatistics"]:
+    ) -> dict[str, ColumnStatistics]:
         """Return each column's pooled statistics from the result of a `save_analytics` round."""
-        from fedgrove.analytics.bundles import read_analytics
 
         return read_analytics(result, ddof)
 
@@ -225,14 +222,14 @@ class Client:
         percentiles: float | Iterable[float] = (25, 50, 75),
         *,
         columns: Iterable[str] | None = None,
-        categories: "CategoryColumns" = (),
-        bins: "Bins | None" = None,
+        categories: CategoryColumns = (),
+        bins: Bins | None = None,
         exact: bool = False,
         min_count: int = 10,
         ddof: int = 1,
         timeout: float | None = None,
         log: StrPath | None = None,
-    ) -> "Description":
+    ) -> Description:
         """Return the statistics of all sites' records together. Every site makes the same call.
 
         Args:
@@ -247,8 +244,6 @@ class Client:
             timeout: Seconds to wait for the other sites, over all rounds.
             log: A file to which a line of JSON is added for everything that is sent.
         """
-        from fedgrove.analytics.federated import describe
-        from fedgrove.analytics.question import Question
 
         question = Question(
             percentiles,

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from fedgrove.errors import InvalidInput
 
-StrPath = str | os.PathLike[str]
+type StrPath = str | os.PathLike[str]
 
 _SOURCE = "a leaf's credentials come from `fedgrove leaf create`"
 

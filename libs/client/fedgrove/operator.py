@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import UUID
 
 from pydantic import ValidationError
@@ -31,9 +31,8 @@ from fedgrove_schema.operator_api import (
     Tree,
 )
 
-Item = TypeVar("Item", Tree, Branch, Leaf, Aggregation, AuditEntry, LeafMetrics, Account, ApiKey)
-Id = UUID | str
-Json = Mapping[str, Any]
+type Id = UUID | str
+type Json = Mapping[str, Any]
 
 _PAGE = 200
 
@@ -225,7 +224,9 @@ class Operator:
     def _delete(self, path: str) -> None:
         self._transport.data(Call("DELETE", path, repeatable=False), str)
 
-    def _pages(self, path: str, kind: type[Item], **query: object) -> Iterator[Item]:
+    def _pages[Item: (Tree, Branch, Leaf, Aggregation, AuditEntry, LeafMetrics, Account, ApiKey)](
+        self, path: str, kind: type[Item], **query: object
+    ) -> Iterator[Item]:
         before = None
         while True:
             call = Call("GET", path, {**query, "limit": _PAGE, "before": before})

@@ -4,19 +4,19 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+
+lazy from tqdm import tqdm
 
 logger = logging.getLogger("fedgrove")
 
-Piece = TypeVar("Piece", bytes, bytes | memoryview)
 
-
-def shown(pieces: Iterable[Piece], label: str, total_bytes: int) -> Iterator[Piece]:
+def shown[Piece: (bytes, bytes | memoryview)](
+    pieces: Iterable[Piece], label: str, total_bytes: int
+) -> Iterator[Piece]:
     """Pass the pieces on. A transfer of over a second gets a bar, on a terminal only."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield from pieces
         return
-    from tqdm import tqdm
 
     with tqdm(
         desc=label, total=total_bytes, unit="B", unit_scale=True, delay=1, leave=False

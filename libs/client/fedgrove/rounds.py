@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import TypeVar
 from uuid import UUID
 
 from fedgrove import transfers
@@ -27,8 +26,7 @@ from fedgrove_schema.leaf_api import (
     Uploaded,
 )
 
-T = TypeVar("T")
-Keep = Callable[[Iterable[bytes]], T]
+type Keep[T] = Callable[[Iterable[bytes]], T]
 
 _CHEAP_TO_RESEND_BYTES = 2 * 1024**2
 
@@ -61,7 +59,7 @@ class Rounds:
         return self._when_started(partial(self._transport.data, call, Uploaded), Deadline())
 
     @traced("fedgrove exchange")
-    def exchange(
+    def exchange[T](
         self, archive: Archive, buffers: Collection[str], keep: Keep[T], deadline: Deadline
     ) -> T:
         """Upload, and return what `keep` makes of the result of the lane that holds the upload."""
@@ -80,7 +78,7 @@ class Rounds:
         self.last_result, kept = answer
         return kept
 
-    def _collect(self, file_id: UUID, keep: Keep[T], deadline: Deadline) -> T:
+    def _collect[T](self, file_id: UUID, keep: Keep[T], deadline: Deadline) -> T:
         def read(response: Response) -> Outcome | tuple[ResultInfo, T]:
             if response.status == 202:
                 return self._transport.parse(response, Outcome)
@@ -100,7 +98,7 @@ class Rounds:
             reminder.remind(what_it_awaits(answer))
 
     @traced("fedgrove download")
-    def download(self, aggregation_id: UUID, keep: Keep[T]) -> T:
+    def download[T](self, aggregation_id: UUID, keep: Keep[T]) -> T:
         call = Call("GET", f"/result/{aggregation_id}")
         self.last_result, kept = self._transport.send(call, lambda r: transfers.receive(r, keep))
         return kept
@@ -128,7 +126,7 @@ class Rounds:
         )
         return transfers.upload_call(self._leaf_name, pieces, size, sdk)
 
-    def _when_started(self, send: Callable[[], T], deadline: Deadline) -> T:
+    def _when_started[T](self, send: Callable[[], T], deadline: Deadline) -> T:
         while True:
             try:
                 return send()

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,9 +16,8 @@ from fedgrove_schema.layout import Array
 
 __all__ = ["exchange", "resume"]
 
-Model = TypeVar("Model", bound=nn.Module | Mapping[str, Any])
 #: Names, submodules' names or patterns such as `*lora_*`; or a test of `(name, tensor)`.
-Choice: TypeAlias = str | Iterable[str] | Callable[[str, Tensor], bool]
+type Choice = str | Iterable[str] | Callable[[str, Tensor], bool]
 
 _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 #: A `state_dict` does not say what is a buffer, so those of the normalisation layers go by name.
@@ -27,7 +26,7 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _unrounded: WeakKeyDictionary[Client, dict[str, Tensor]] = WeakKeyDictionary()
 
 
-def exchange(
+def exchange[Model: nn.Module | Mapping[str, Any]](
     client: Client,
     model: Model,
     weighting: float,

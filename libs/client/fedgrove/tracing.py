@@ -4,6 +4,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+lazy from opentelemetry import trace
+lazy from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
 
 def _in_use() -> bool:
     return "opentelemetry.trace" in sys.modules
@@ -14,7 +17,6 @@ def traced(name: str) -> Iterator[None]:
     if not _in_use():
         yield
         return
-    from opentelemetry import trace
 
     # An error's message is left out, as it may quote the site's data.
     with trace.get_tracer("fedgrove").start_as_current_span(
@@ -32,7 +34,6 @@ def trace_headers() -> dict[str, str]:
     """Return the trace's id for the server, and nothing else of the program's, such as baggage."""
     if not _in_use():
         return {}
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     headers: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(headers)

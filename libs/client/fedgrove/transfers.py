@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
-from typing import TypeVar
 
 from fedgrove.archives import PIECE_BYTES, gathered
 from fedgrove.errors import ServerError
@@ -14,9 +13,7 @@ from fedgrove_schema.leaf_api import RESULT_HEADER, ResultInfo, SdkMetadata, Upl
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import BadArchive
 
-T = TypeVar("T")
-
-Pieces = Callable[[], Iterable[bytes | memoryview]]
+type Pieces = Callable[[], Iterable[bytes | memoryview]]
 
 
 class _Form(Model):
@@ -47,13 +44,13 @@ def upload_call(leaf_name: str, pieces: Pieces, size: int, sdk: SdkMetadata) -> 
     return Call("POST", "/file/upload", headers=headers, body=body)
 
 
-def receive(response: Response, keep: Callable[[Iterable[bytes]], T]) -> tuple[ResultInfo, T]:
+def receive[T](response: Response, keep: Callable[[Iterable[bytes]], T]) -> tuple[ResultInfo, T]:
     """Hand a result's bytes to `keep`, which verifies them."""
     try:
         info = ResultInfo.model_validate_json(response.headers.get(RESULT_HEADER, ""))
         size = int(response.headers.get("Content-Length", 0))
         return info, keep(shown(response.stream(PIECE_BYTES), "Downloading", size))
-    except (BadArchive, ValueError):
+    except BadArchive, ValueError:
         damaged = ServerError(
             "The result was damaged on its way here; check any proxy in between.", "damaged_result"
         )

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
-from typing import Self, TypeVar
+from typing import Self
 from urllib.parse import urlencode
 
 import tenacity
@@ -23,7 +23,6 @@ from fedgrove_schema.problems import Failure
 
 logger = logging.getLogger("fedgrove")
 
-T = TypeVar("T")
 Response = urllib3.BaseHTTPResponse
 
 #: A firewall may forget an idle connection without telling either end.
@@ -89,17 +88,17 @@ class Transport:
     def close(self) -> None:
         self._http.clear()
 
-    def data(self, call: Call, kind: type[T], deadline: Deadline | None = None) -> T:
+    def data[T](self, call: Call, kind: type[T], deadline: Deadline | None = None) -> T:
         return self.send(call, lambda response: self.parse(response, kind), deadline)
 
-    def parse(self, response: Response, kind: type[T]) -> T:
+    def parse[T](self, response: Response, kind: type[T]) -> T:
         try:
             parsed: T = Reply[kind].model_validate_json(response.data).data  # type: ignore[valid-type]
         except ValidationError:
             raise self._not_fedgrove(response) from None
         return parsed
 
-    def send(
+    def send[T](
         self, call: Call, read: Callable[[Response], T], deadline: Deadline | None = None
     ) -> T:
         """Return what `read` makes of a successful response. It may be called more than once."""
@@ -121,7 +120,7 @@ class Transport:
             raise last.error from None
         return answer
 
-    def _attempt(self, call: Call, read: Callable[[Response], T], deadline: Deadline) -> T:
+    def _attempt[T](self, call: Call, read: Callable[[Response], T], deadline: Deadline) -> T:
         if time.monotonic() - self._used_at > _IDLE_S:
             self._http.clear()
         query = urlencode({name: value for name, value in call.query.items() if value is not None})

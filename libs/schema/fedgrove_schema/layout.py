@@ -6,13 +6,13 @@ import math
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+type Array = NDArray[Any]
+type DType = np.dtype[Any]
 PayloadKind = Literal["federated_learning", "federated_analytics"]
 
 WEIGHTING = "weighting"

@@ -1,7 +1,7 @@
 """The requests and replies of the leaf API."""
 
 from datetime import datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Literal
 from uuid import UUID
 
 from pydantic import Field, Json
@@ -9,8 +9,6 @@ from pydantic import Field, Json
 from fedgrove_schema.events import Notice, RunStatus
 from fedgrove_schema.model import JsonObject, Model
 from fedgrove_schema.refusals import RefusalNotice
-
-T = TypeVar("T")
 
 AggregationStatus = Literal["pending", "complete", "refused", "failed", "voided", "expired"]
 UploadStatus = Literal["waiting", "replaced", "dropped", "stale"] | AggregationStatus
@@ -25,7 +23,7 @@ MAX_NOTICES = 1000
 RESULT_HEADER = "x-fedgrove-result"
 
 
-class Reply(Model, Generic[T]):
+class Reply[T](Model):
     data: T
 
 

@@ -4,7 +4,7 @@ import ipaddress
 import socket
 from functools import cache
 
-Option = tuple[int, int, int | bytes]
+type Option = tuple[int, int, int | bytes]
 
 
 def is_loopback(host: str) -> bool:
@@ -26,6 +26,6 @@ def _unpaced() -> list[Option]:
         option = (socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         with socket.socket() as trial:
             trial.setsockopt(*option)
-    except (AttributeError, OSError):  # Only Linux lets every program choose.
+    except AttributeError, OSError:  # Only Linux lets every program choose.
         return []
     return [option]

@@ -51,7 +51,7 @@ def extents(layout: Layout, window: Sequence[Segment]) -> list[Extent]:
     return sorted(found, key=lambda extent: extent.offset)
 
 
-Targets = list[tuple[int, memoryview]]
+type Targets = list[tuple[int, memoryview]]
 
 
 class Payload(ABC):

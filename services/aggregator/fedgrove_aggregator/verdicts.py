@@ -19,7 +19,7 @@ class Failed:
     message: str
 
 
-Verdict = Combined | Refusal | Failed
+type Verdict = Combined | Refusal | Failed
 
 
 async def record(outbox: Outbox, lease: Lease, verdict: Verdict) -> None:

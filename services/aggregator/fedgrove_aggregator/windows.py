@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, cycle
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,8 +17,6 @@ from fedgrove_aggregator.payloads import Payload, extents
 from fedgrove_backend.storage import ObjectStore
 from fedgrove_schema.layout import Array, DType
 
-T = TypeVar("T")
-
 #: A lane in hand holds two windows.
 WINDOW_BYTES = 12 * 1024**2
 #: A block's values and float64 temporaries should stay in the processor's cache.
@@ -28,7 +25,7 @@ _ALIGNMENT = 64
 _READERS = 3
 _CORES = min(os.cpu_count() or 1, 8)
 _THREADS = ThreadPoolExecutor(_CORES, thread_name_prefix="combine")
-_IDLE_MEMORY: list[tuple["_Memory", "_Memory"]] = []
+_IDLE_MEMORY: list[tuple[_Memory, _Memory]] = []
 
 
 @dataclass(frozen=True)
@@ -131,7 +128,7 @@ def _combine_columns(
     ]
 
 
-async def _share(
+async def _share[T](
     start: Callable[[Callable[[], None]], asyncio.Future[None]],
     threads: int,
     tasks: Sequence[Callable[[], T]],

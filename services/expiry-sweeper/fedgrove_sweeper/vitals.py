@@ -10,7 +10,7 @@ from fedgrove_backend import backlog, meters, telemetry
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.backlog import Backlog
 
-Chore = Callable[[Backend], Awaitable[object]]
+type Chore = Callable[[Backend], Awaitable[object]]
 
 _BACKLOG_GAUGES = [
     ("pending_lanes", "lanes.pending", "{lane}", "Closed lanes with no outcome yet."),

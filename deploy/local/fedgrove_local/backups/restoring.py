@@ -33,7 +33,7 @@ def restore(path: Path, folder: DataFolder) -> Manifest:
                 api_key = manifest.secrets.admin_api_key
                 folder.set_operator_access(OperatorAccess(url=manifest.url, api_key=api_key))
                 asyncio.run(_restore(backup, manifest, folder))
-    except (tarfile.TarError, ValidationError):
+    except tarfile.TarError, ValidationError:
         raise StackError(
             f"{path} is damaged, cut short, or not a backup that this version of Fedgrove can "
             "read; use another copy."

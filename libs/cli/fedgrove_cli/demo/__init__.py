@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+lazy from fedgrove_cli.demo.federation import run
+
 app = typer.Typer()
 
 
@@ -13,6 +15,5 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Picks the generated data.")] = 0,
 ) -> None:
     """Watch five sites train one model, on a stack that is gone afterwards."""
-    from fedgrove_cli.demo.federation import run
 
     run(rounds, seed)

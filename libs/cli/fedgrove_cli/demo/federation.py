@@ -11,7 +11,7 @@ from fedgrove_cli.output import fail
 from fedgrove_local.background import background_stack
 from fedgrove_schema.layout import Array
 
-Model = list[Array]
+type Model = list[Array]
 
 
 def run(rounds: int, seed: int) -> None:
@@ -28,11 +28,11 @@ def run(rounds: int, seed: int) -> None:
         echo("\nAccuracy on held-out records\nround  federated  best lone site  matches NumPy")
         models = alone = [study.initial_model(seed)] * len(sites)
         for number in range(1, rounds + 1):
-            updates = list(map(study.train, models, sites))
+            updates = list(map(study.train, models, sites, strict=True))
             models = list(threads.map(_exchange, clients, updates, study.SITE_SIZES))
             if not all(is_average(model, updates) for model in models):
                 fail(f"The result of round {number} is not the weighted mean of its uploads.")
-            alone = list(map(study.train, alone, sites))
+            alone = list(map(study.train, alone, sites, strict=True))
             best = max(study.accuracy(model, test) for model in alone)
             echo(f"{number:5}  {study.accuracy(models[0], test):9.1%}  {best:14.1%}  yes")
     echo("\nNo record left its site. To run a federation of your own: fedgrove up")

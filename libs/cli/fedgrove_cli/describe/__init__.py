@@ -11,6 +11,10 @@ import typer
 
 from fedgrove_cli.options import AsJson
 from fedgrove_cli.output import fail, print_json, report
+lazy from fedgrove import AnalyticsWarning, Client
+lazy from fedgrove.analytics import federated, job
+lazy from fedgrove.analytics.question import Question
+lazy from fedgrove_cli.describe import pictures, rehearsal, tables
 
 app = typer.Typer()
 
@@ -78,10 +82,6 @@ def describe(
     """Pool statistics with the other sites, which run this too. Only the named columns are used."""
     if not all(map(find_spec, ("charset_normalizer", "matplotlib", "openpyxl", "polars"))):
         fail("This command needs the libraries that read tables: pip install 'fedgrove[tables]'.")
-    from fedgrove import AnalyticsWarning, Client
-    from fedgrove.analytics import federated, job
-    from fedgrove.analytics.question import Question
-    from fedgrove_cli.describe import pictures, rehearsal, tables
 
     counted = _listed(categories)
     measured = [name for name in _listed(columns) if name not in counted]

@@ -9,7 +9,7 @@ from fedgrove.errors import InvalidInput
 
 SEARCHED_ROWS = 200
 
-Row = Sequence[object]
+type Row = Sequence[object]
 
 
 class Header(NamedTuple):

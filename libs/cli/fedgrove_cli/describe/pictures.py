@@ -1,16 +1,15 @@
 """Draws a description's histograms and category counts."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib import rc_context
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from fedgrove.analytics.description import Categories, Description, Numbers, printable
 from fedgrove.errors import InvalidInput
 from fedgrove.saving import replacing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _ACROSS, _MOST_BARS = 3, 20
 
@@ -24,8 +23,6 @@ def check(path: Path, has_panels: bool) -> None:
 
 
 def save(description: Description, path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
 
     panels = {
         name: column
@@ -49,7 +46,7 @@ def save(description: Description, path: Path) -> None:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
-def _histogram(axes: "Axes", column: Numbers) -> None:
+def _histogram(axes: Axes, column: Numbers) -> None:
     assert column.histogram
     edges, counts = np.array(column.histogram.edges), np.array(column.histogram.counts)
     widths = np.diff(edges) if edges[-1] > edges[0] else np.ones(1)
@@ -59,7 +56,7 @@ def _histogram(axes: "Axes", column: Numbers) -> None:
     axes.set_ylabel(f"records per {widths.min():.3g}")
 
 
-def _bars(axes: "Axes", column: Categories) -> None:
+def _bars(axes: Axes, column: Categories) -> None:
     bars = list(column.counts.items())[:_MOST_BARS]
     if rest := column.count - sum(count for _, count in bars):
         bars.append(("(others)", rest))

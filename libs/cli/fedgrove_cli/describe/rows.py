@@ -12,7 +12,7 @@ from fedgrove_cli.describe.headers import Header, Row
 
 _SUMMARY = re.compile(r"(((grand|sub) ?)?totals?|sum|mean|average)( ?\(.*\))?:?")
 
-Gatherers = dict[str, NumberCells | CategoryCells]
+type Gatherers = dict[str, NumberCells | CategoryCells]
 
 
 def gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: bool) -> None:

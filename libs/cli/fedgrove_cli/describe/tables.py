@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
+lazy import charset_normalizer
+lazy import openpyxl
+lazy import polars as pl
+
 from fedgrove.errors import InvalidInput
 from fedgrove_cli.describe import headers
 from fedgrove_cli.describe.cells import CategoryCells, Marks, Notation, NumberCells
@@ -65,7 +69,6 @@ def _marks(missing: Sequence[str], wanted: list[str], others: Sequence[str]) -> 
 
 def _text(path: Path, columns: Gatherers, form: Form) -> str:
     """Gather a CSV file's cells, and return its separator."""
-    import charset_normalizer
 
     if not (encoding := form.encoding):
         guesses = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
@@ -98,7 +101,6 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def _workbook(path: Path, columns: Gatherers, form: Form) -> None:
-    import openpyxl
 
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # They are about styles.
@@ -136,7 +138,6 @@ def _sheet_rows(calculated: Any, typed: Any) -> Iterator[Row]:
 
 
 def _parquet(path: Path, columns: Gatherers, form: Form) -> None:
-    import polars as pl
 
     try:
         with path.open("rb") as file:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,10 +12,10 @@ from fedgrove_cli.connection import named_server
 from fedgrove_cli.doctor.findings import Finding
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import cell, print_json
-
-if TYPE_CHECKING:
-    from fedgrove import APIConfig
-    from fedgrove_schema.operator_api import OperatorAccess
+lazy from fedgrove import APIConfig, Credentials
+lazy from fedgrove_cli.doctor import callers, servers
+lazy from fedgrove_local import discovery
+lazy from fedgrove_schema.operator_api import OperatorAccess
 
 app = typer.Typer()
 
@@ -41,8 +41,6 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check a deployment, or a leaf's path to it, and say what to fix."""
-    from fedgrove import APIConfig, Credentials
-    from fedgrove_cli.doctor import callers
 
     config = APIConfig(ssl=not plain_http, ca_file=ca_file, outage_s=0)
 
@@ -58,8 +56,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _deployment(data_dir: Path | None, config: "APIConfig") -> Iterator[Finding]:
-    from fedgrove_cli.doctor import callers
+def _deployment(data_dir: Path | None, config: APIConfig) -> Iterator[Finding]:
 
     url, api_key = named_server()
     settings: dict[str, str] | None = {} if os.environ.get("FEDGROVE_DATABASE_URL") else None
@@ -70,17 +67,14 @@ def _deployment(data_dir: Path | None, config: "APIConfig") -> Iterator[Finding]
         access, settings = stack
         url, api_key = access.url, access.api_key
     if settings is not None:
-        from fedgrove_cli.doctor import servers
-
         yield from servers.examine(settings)
     if url:
         yield from callers.as_operator(url, api_key, config)
 
 
-def _local_stack(data_dir: Path | None) -> "tuple[OperatorAccess, dict[str, str]] | None":
+def _local_stack(data_dir: Path | None) -> tuple[OperatorAccess, dict[str, str]] | None:
     if not find_spec("asyncpg"):  # A site has only the SDK.
         return None
-    from fedgrove_local import discovery
 
     folder = discovery.find(data_dir, or_default=True)
     running = folder.running()

@@ -63,7 +63,7 @@ class Route:
         host = ((self._proxy or self._url).host or "").strip("[]")
         try:
             address = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0]
-        except (OSError, UnicodeError):
+        except OSError, UnicodeError:
             where = "HTTPS_PROXY" if self._proxy else "the URL, and whether it needs a proxy or VPN"
             return Finding("name", "fail", f"{host} does not resolve; check {where}.")
         return Finding("name", "ok", f"{'The proxy ' if self._proxy else ''}{host} is {address}.")

@@ -9,6 +9,8 @@ import typer
 from fedgrove_cli import settings
 from fedgrove_cli.options import DataDir
 from fedgrove_cli.output import fail
+lazy from fedgrove_cli.simulate import copies
+lazy from fedgrove_local.simulation import Simulation, service_for
 
 app = typer.Typer()
 
@@ -39,8 +41,6 @@ def simulate(
     Each copy gets FEDGROVE_CREDENTIALS, FEDGROVE_LEAF_INDEX and FEDGROVE_LEAF_COUNT. If one fails,
     all are stopped. With --data-dir, the stack that runs there is used, and keeps the results.
     """
-    from fedgrove_cli.simulate import copies
-    from fedgrove_local.simulation import Simulation, service_for
 
     if not script.is_file():
         fail(f"There is no file {script}; give the path of a leaf's Python script.")

@@ -1,11 +1,9 @@
 """Which sites take part in a column, and with how many values."""
 
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 from fedgrove.analytics.messages import Message, Pooled, integer
 from fedgrove.analytics.records import HeldCategories, HeldNumbers
-
-Held = TypeVar("Held", HeldNumbers, HeldCategories)
 
 
 class Attendance(TypedDict):
@@ -15,7 +13,7 @@ class Attendance(TypedDict):
     withheld: int
 
 
-def attend(held: Held, min_count: int) -> tuple[Held, Message]:
+def attend[Held: (HeldNumbers, HeldCategories)](held: Held, min_count: int) -> tuple[Held, Message]:
     """Return what the site may speak of, which is nothing if it holds too little, and say so."""
     withheld = 0 < held.count < min_count
     shared = type(held)() if withheld else held

@@ -17,7 +17,7 @@ from fedgrove_aggregation.bundles import columns_in, derive, field_names
 from fedgrove_schema.layout import Array
 from fedgrove_schema.problems import BadArchive
 
-NanPolicy = Literal["omit", "raise"]
+type NanPolicy = Literal["omit", "raise"]
 
 
 def bundle(table: Any, nan_policy: NanPolicy = "omit") -> dict[str, Array]:

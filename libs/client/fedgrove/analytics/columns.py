@@ -53,7 +53,7 @@ def present(name: str, column: Any) -> tuple[Array, int]:
     """Return a column's values without the missing ones, and how many those are."""
     listed = isinstance(column, list | tuple)
     if listed and any(issubclass(each, np.ma.MaskedArray) for each in set(map(type, column))):
-        column = np.ma.concatenate(list(map(np.ma.ravel, column)))  # type: ignore[no-untyped-call]
+        column = np.ma.concatenate(list(map(np.ma.ravel, column)))
         listed = False
     # A library drops its own nulls first: converting them would turn integers into floats.
     drop = _dropper(column)

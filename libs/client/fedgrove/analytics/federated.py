@@ -4,7 +4,7 @@ import json
 import os
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedgrove.analytics.description import Description
 from fedgrove.analytics.job import Result, Upload, run, warn_of_withheld
@@ -12,13 +12,11 @@ from fedgrove.analytics.question import Question
 from fedgrove.config import StrPath
 from fedgrove.errors import InvalidInput
 from fedgrove.transport import Deadline
-
-if TYPE_CHECKING:
-    from fedgrove.client import Client
+lazy from fedgrove.client import Client
 
 
 def describe(
-    client: "Client", table: Any, question: Question, timeout: float | None, log: StrPath | None
+    client: Client, table: Any, question: Question, timeout: float | None, log: StrPath | None
 ) -> Description:
     deadline = Deadline(timeout)
     if (service := client.get_branch_config()["service"]["current"]) != "per-field":

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fedgrove.analytics.counting import BinCounts
 from fedgrove_aggregation.tallies import as_tallies
 from fedgrove_schema.layout import Array, fixed_name
-
-T = TypeVar("T")
 
 
 class Part(NamedTuple):
@@ -20,11 +18,11 @@ class Part(NamedTuple):
     meaning: Callable[[], Any] | None = None
 
 
-Message: TypeAlias = dict[str, Part | BinCounts]
-Pooled: TypeAlias = dict[str, Array]
+type Message = dict[str, Part | BinCounts]
+type Pooled = dict[str, Array]
 #: One column's side of the job: it yields a message per round, and is sent the pooled values.
 #: What it asks next depends on pooled values alone, which keeps all sites in step.
-Dialogue: TypeAlias = Generator[Message, Pooled, T]
+type Dialogue[T] = Generator[Message, Pooled, T]
 
 
 def integer(operation: Literal["sum", "min", "max"], value: float) -> Part:

@@ -39,7 +39,7 @@ class Bin(NamedTuple):
     core_floor: int
     core_top: int
 
-    def part(self, rank: int, cuts: Array, totals: Array) -> "Bin":
+    def part(self, rank: int, cuts: Array, totals: Array) -> Bin:
         """Return the part that holds a rank, given the running total or the mark at each cut."""
         shown, place = totals >= 0, rank - self.below
         under, over = shown & (totals <= place), shown & (totals > place)

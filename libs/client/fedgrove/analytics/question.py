@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from fedgrove.analytics.labels import label
 from fedgrove.errors import InvalidInput
 
 #: Columns by name or, in a mapping, each with the categories to count or None to find them.
-CategoryColumns: TypeAlias = Iterable[str] | Mapping[str, Iterable[Any] | None]
+type CategoryColumns = Iterable[str] | Mapping[str, Iterable[Any] | None]
 #: A number of equal bins or their edges: for every numeric column or, in a mapping, by column.
-Bins: TypeAlias = int | Sequence[float] | Mapping[str, int | Sequence[float]]
+type Bins = int | Sequence[float] | Mapping[str, int | Sequence[float]]
 
 MAX_PERCENTILES = 1001
 #: A histogram's counts travel as one string, of which an archive takes 64 KiB.
@@ -117,7 +118,7 @@ def _bins(given: Any) -> int | list[float]:
     else:
         edges = list(given)
         finite = all(isinstance(edge, Real) and np.isfinite(float(edge)) for edge in edges)
-        if not finite or len(edges) < 2 or any(map(np.greater_equal, edges, edges[1:])):
+        if not finite or len(edges) < 2 or any(a >= b for a, b in pairwise(edges)):
             raise InvalidInput("The edges in `bins` must be two or more finite, rising numbers.")
         bins = [float(edge) + 0.0 for edge in edges]
     if (bins if isinstance(bins, int) else len(bins) - 1) > MAX_BINS:

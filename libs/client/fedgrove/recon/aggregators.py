@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -38,7 +37,7 @@ class UnweightedAggregationFactory(ABC):
         """Return an array for each trainable global, changing no argument."""
 
 
-AggregationFactory: TypeAlias = WeightedAggregationFactory | UnweightedAggregationFactory
+AggregationFactory = WeightedAggregationFactory | UnweightedAggregationFactory
 
 
 class MeanFactory(WeightedAggregationFactory):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import TypeAlias
 
 import numpy as np
 
@@ -29,4 +28,4 @@ class Change:
 
 
 #: The change in each trainable global, by its name.
-Delta: TypeAlias = dict[str, Change]
+type Delta = dict[str, Change]

@@ -12,7 +12,7 @@ from fedgrove_aggregation.optimizers import Optimizer, initial_slots
 from fedgrove_schema.layout import Array
 
 
-class Variables(Weights):
+class Variables(dict[str, Array]):
     """One client's working copy of the globals and the locals."""
 
     def __missing__(self, name: str) -> NoReturn:

@@ -45,7 +45,7 @@ def join_fed_recon(
     seed: int = 0,
     client_index: int | None = None,
     timeout: float | None = None,
-) -> "ReconstructionLeaf":
+) -> ReconstructionLeaf:
     """Join the branch's run, and return a leaf that holds its current globals.
 
     A run that has no globals yet spends its first round on the leaves' initial ones, so this waits

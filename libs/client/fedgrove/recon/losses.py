@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Loss(Protocol):
         """Return the derivative of `value` by each prediction."""
 
 
-LossFn: TypeAlias = Callable[[], Loss]
+type LossFn = Callable[[], Loss]
 
 
 def paired(y: Array, predictions: Array) -> Array:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from fedgrove.recon.losses import Loss, errors
 from fedgrove_schema.layout import Array
 
 #: Each metric's sums, by its name. `loss` is (total, examples) and `num_examples` is a scalar.
-Unfinalized: TypeAlias = dict[str, Array]
-Finalizers: TypeAlias = Mapping[str, Callable[[Array], Any]]
-CombineMetrics: TypeAlias = Callable[[Sequence[Unfinalized]], dict[str, Any]]
+type Unfinalized = dict[str, Array]
+type Finalizers = Mapping[str, Callable[[Array], Any]]
+type CombineMetrics = Callable[[Sequence[Unfinalized]], dict[str, Any]]
 #: Takes the finalizers and the sums of no examples, which show every metric's shape.
-MetricsAggregator: TypeAlias = Callable[[Finalizers, Unfinalized], CombineMetrics]
+type MetricsAggregator = Callable[[Finalizers, Unfinalized], CombineMetrics]
 
 
 @runtime_checkable
@@ -33,7 +33,7 @@ class Metric(Protocol):
         """Return the metric's value."""
 
 
-MetricsFn: TypeAlias = Callable[[], Sequence[Metric]]
+type MetricsFn = Callable[[], Sequence[Metric]]
 
 
 def _mean(sums: Array) -> float:

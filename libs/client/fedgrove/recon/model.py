@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from fedgrove.recon.batches import Batch
 from fedgrove.recon.losses import Loss
 from fedgrove_schema.layout import Array
 
-Weights: TypeAlias = dict[str, Array]
+type Weights = dict[str, Array]
 #: For some of the global variables, distinct indices along their first axis.
-Rows: TypeAlias = Mapping[str, Array]
+type Rows = Mapping[str, Array]
 
 #: Held to draw from a framework's global generator, which leaves in threads of one process share.
 GLOBAL_GENERATOR = threading.RLock()
@@ -59,9 +59,9 @@ class ReconstructionModel(ABC):
         """Return a scope in which a framework's own random numbers follow from `rng`."""
         return nullcontext()
 
-    def is_same(self, other: "ReconstructionModel") -> bool:
+    def is_same(self, other: ReconstructionModel) -> bool:
         """Say whether `other` is this model again, rather than one built from scratch."""
         return self is other
 
 
-ModelFn: TypeAlias = Callable[[], ReconstructionModel]
+type ModelFn = Callable[[], ReconstructionModel]

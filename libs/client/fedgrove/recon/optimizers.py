@@ -1,13 +1,11 @@
 """TensorFlow Federated's names for the optimizers that Fedgrove's aggregator runs."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from fedgrove_aggregation.optimizers import Adagrad, Adam, Optimizer, Sgd, Yogi
 from fedgrove_schema.model import explain
-
-_Rule = TypeVar("_Rule", bound=BaseModel)
 
 
 def build_sgdm(
@@ -55,7 +53,7 @@ def build_adagrad(
     )
 
 
-def _build(rule: type[_Rule], **settings: Any) -> _Rule:
+def _build[Rule: BaseModel](rule: type[Rule], **settings: Any) -> Rule:
     """A setting of None takes the optimizer's own default, so that each is written once."""
     given = {name: value for name, value in settings.items() if value is not None}
     try:

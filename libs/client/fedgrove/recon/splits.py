@@ -1,11 +1,10 @@
 """Which of a client's batches rebuild its locals (support), and which train the globals (query)."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from fedgrove.recon.batches import Batch, Dataset
 
-DatasetSplitFn: TypeAlias = Callable[[Sequence[Batch]], tuple[Dataset, Dataset]]
+type DatasetSplitFn = Callable[[Sequence[Batch]], tuple[Dataset, Dataset]]
 
 
 def build_dataset_split_fn(

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Callable
-from typing import SupportsFloat, TypeAlias
+from typing import SupportsFloat
 
 from fedgrove.recon.metrics import Unfinalized
 
@@ -15,7 +15,7 @@ class ClientWeighting(enum.Enum):
     UNIFORM = "uniform"
 
 
-Weighting: TypeAlias = ClientWeighting | Callable[[Unfinalized], SupportsFloat]
+type Weighting = ClientWeighting | Callable[[Unfinalized], SupportsFloat]
 
 
 def check_weighting(weighting: Weighting | None) -> Weighting:

@@ -8,7 +8,7 @@ import math
 import struct
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 from isal.isal_zlib import crc32
 
@@ -16,8 +16,6 @@ from fedgrove_schema.archive import npy, records
 from fedgrove_schema.archive.source import Inflated, Reading, Source
 from fedgrove_schema.layout import RESERVED_NAMES
 from fedgrove_schema.problems import BadArchive, TooLarge
-
-T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -27,7 +25,7 @@ class Entry(NamedTuple):
     header: npy.Header
 
 
-_Parsing: TypeAlias = Generator[Entry | memoryview | None, None, T]
+type _Parsing[T] = Generator[Entry | memoryview | None, None, T]
 
 
 @dataclass(frozen=True)
@@ -192,7 +190,7 @@ class ArchiveReader:
             raise _damaged("its directory asks for a feature that .npz files do not have")
         name = _decode(tail[:name_bytes], flags)
         zip64, other_names = _extras(tail[name_bytes : name_bytes + extra_bytes])
-        if other_names - {name.encode()}:  # Python goes by this other name from 3.12 on.
+        if other_names - {name.encode()}:  # `zipfile` would use the other name.
             raise _damaged("an entry has two names")
         return _Record(name, method, crc, *_widen((size, packed_size, fields[-1]), zip64))
 

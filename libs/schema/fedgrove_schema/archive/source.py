@@ -4,14 +4,12 @@ Every read is a generator, which yields None when it must wait for more input.
 """
 
 from collections.abc import Generator
-from typing import TypeAlias, TypeVar
 
 from isal import isal_zlib
 
 from fedgrove_schema.problems import BadArchive
 
-T = TypeVar("T")
-Reading: TypeAlias = Generator[None, None, T]
+type Reading[T] = Generator[None, None, T]
 
 _INFLATED_PIECE_BYTES = 256 * 1024
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
 
-Series = Mapping[int, float]
+type Series = Mapping[int, float]
 
 
 class Tick(NamedTuple):

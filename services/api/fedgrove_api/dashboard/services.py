@@ -28,7 +28,7 @@ class Setting(NamedTuple):
     kind: str
     required: bool
     default: object
-    options: dict[str, "Option"]
+    options: dict[str, Option]
     #: For a choice, the key that names the option.
     chosen_by: str = ""
 

@@ -82,7 +82,7 @@ def _shared_faults(text: str) -> dict[str, str]:
         _OBJECT.validate_python(json.loads(text if text.strip() else "{}"))
     except json.JSONDecodeError as error:
         return {"model_config": f"Line {error.lineno}, column {error.colno}: {error.msg}."}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {"model_config": 'Must be one JSON object, such as {"epochs": 2}, without NaN.'}
     return {}
 

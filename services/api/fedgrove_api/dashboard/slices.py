@@ -2,26 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Self
 
 from fastapi import Query
 
-T = TypeVar("T")
 PageNumber = Annotated[int, Query(ge=1)]
 
 
 @dataclass(frozen=True)
-class Slice(Generic[T]):
+class Slice[T]:
     rows: Sequence[T]
     number: int
     pages: int
     total: int
 
-    @staticmethod
-    def of(rows: Sequence[T], number: int, size: int) -> "Slice[T]":
+    @classmethod
+    def of(cls, rows: Sequence[T], number: int, size: int) -> Self:
         pages = max(-(-len(rows) // size), 1)
         number = min(number, pages)
-        return Slice(rows[(number - 1) * size : number * size], number, pages, len(rows))
+        return cls(rows[(number - 1) * size : number * size], number, pages, len(rows))
 
 
 def older(found: Sequence[Any], size: int) -> object:

@@ -21,7 +21,7 @@ _LOOK_BACK = 25
 _PHASES = ("Until the first upload", "Waiting for the rest", "Aggregating")
 
 #: A metric's values, by round and then by leaf.
-Reports = dict[int, dict[UUID, float]]
+type Reports = dict[int, dict[UUID, float]]
 
 
 @dataclass(frozen=True)

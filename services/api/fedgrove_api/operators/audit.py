@@ -16,7 +16,7 @@ from fedgrove_schema.operator_api import MAX_PAGE, AuditEntry
 router = APIRouter(prefix=PREFIX, tags=["operator"])
 
 #: A column and the id that it must hold, or None for every entry.
-Place = tuple[Literal["branch_id", "tree_id"], UUID] | None
+type Place = tuple[Literal["branch_id", "tree_id"], UUID] | None
 
 
 class AuditFilter(Model):

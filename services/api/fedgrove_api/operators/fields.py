@@ -18,7 +18,7 @@ from fedgrove_schema.services import PerField
 
 router = APIRouter(prefix=PREFIX, tags=["operator"])
 
-_Senders = dict[tuple[tuple[int, ...], str], list[UUID]]
+type _Senders = dict[tuple[tuple[int, ...], str], list[UUID]]
 
 
 @router.get("/operations")

@@ -11,7 +11,7 @@ from fedgrove_schema.layout import Array, Field
 
 _TILE_BYTES = 4 * 1024**2
 
-_Box = Sequence[range]
+type _Box = Sequence[range]
 
 
 class Transposer:
