@@ -8,8 +8,8 @@ import asyncpg
 import pytest
 
 from fedgrove_backend import bootstrap
+from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.tokens import token_hash
 from tests.support.servers import sql
 
 

@@ -13,7 +13,9 @@ from tests.support.replica import Replica
 from tests.support.servers import BUCKET, s3, sql
 from tests.support.waiting import eventually
 
-MIGRATIONS = sorted(p.stem for p in Path(fedgrove_backend.__file__).parent.glob("migrations/*.sql"))
+MIGRATIONS = sorted(
+    p.stem for p in Path(fedgrove_backend.__file__).parent.rglob("migrations/*.sql")
+)
 
 
 class EmptyDatabase:

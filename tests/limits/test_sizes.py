@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgrove import UploadRejected
-from fedgrove_backend.json_limits import check_json
+from fedgrove_backend.http.json_limits import check_json
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.problems import Invalid, TooLarge
 from tests.limits import wire

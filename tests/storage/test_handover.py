@@ -9,8 +9,8 @@ from uuid import uuid4
 import numpy as np
 import pytest
 
-from fedgrove_backend.handover import Handover
-from fedgrove_backend.object_writer import PART_BYTES
+from fedgrove_backend.storage.local_cache import Handover
+from fedgrove_backend.storage.writer import PART_BYTES
 from tests.support.federation import load, npz
 from tests.support.servers import local_copy, sql
 

@@ -19,10 +19,12 @@ import psutil
 import pytest
 
 from fedgrove_aggregator.payloads import Extent, open_payloads
-from fedgrove_backend import object_writer, storage, storage_link
-from fedgrove_backend.object_writer import ObjectWriter
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.storage import ObjectStore
+from fedgrove_backend.storage import connection
+from fedgrove_backend.storage import store as storage
+from fedgrove_backend.storage import writer as object_writer
+from fedgrove_backend.storage.store import ObjectStore
+from fedgrove_backend.storage.writer import ObjectWriter
 from fedgrove_schema.layout import Field, Layout
 from fedgrove_schema.problems import Unavailable
 from tests.deploy.certificates import Certificates

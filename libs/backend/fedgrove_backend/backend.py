@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from fedgrove_backend import database
-from fedgrove_backend.bus import Bus
-from fedgrove_backend.outbox import Outbox
-from fedgrove_backend.quota import Quota
+from fedgrove_backend.db import pool as database
+from fedgrove_backend.events.bus import Bus
+from fedgrove_backend.events.outbox import Outbox
+from fedgrove_backend.events.wakeups import Wakeups
+from fedgrove_backend.federation.quota import Quota
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.storage import ObjectStore
-from fedgrove_backend.wakeups import Wakeups
+from fedgrove_backend.storage.store import ObjectStore
 from fedgrove_schema.problems import Unavailable
 
 logger = logging.getLogger(__name__)

@@ -1,16 +1,18 @@
 """Prepares the servers for the services: the schema, the bucket and the first admin."""
 
-from fedgrove_backend import audit, bucket, database
+from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.backend import Backend, connect
+from fedgrove_backend.db import pool as database
+from fedgrove_backend.federation import audit
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.tokens import token_hash
+from fedgrove_backend.storage import ownership
 
 
 async def prepare(settings: Settings) -> None:
     """Safe to run again, and from several replicas at once."""
     await database.migrate(settings)
     async with connect(settings) as backend:
-        await bucket.claim(backend)
+        await ownership.claim(backend)
         if settings.admin_api_key:
             await _install_key(backend, token_hash(settings.admin_api_key.get_secret_value()))
 

@@ -12,9 +12,10 @@ lazy from asyncpg import PostgresError
 lazy from pydantic import ValidationError
 
 from fedgrove_cli.output import fail
-lazy from fedgrove_backend import bootstrap, host
+lazy from fedgrove_backend import bootstrap
 lazy from fedgrove_backend.backend import OUTAGES
-lazy from fedgrove_backend.database import Mismatch
+lazy from fedgrove_backend.db.pool import Mismatch
+lazy from fedgrove_backend.http import host
 lazy from fedgrove_backend.settings import Settings
 
 app = typer.Typer()

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from fedgrove_aggregation.findings import Sender
-from fedgrove_backend import branches, layouts
-from fedgrove_backend.branches import BranchState
-from fedgrove_backend.database import Pool
-from fedgrove_backend.storage import StoredObject
+from fedgrove_backend.db.pool import Pool
+from fedgrove_backend.federation import branches, layouts
+from fedgrove_backend.federation.branches import BranchState
+from fedgrove_backend.storage.store import StoredObject
 from fedgrove_schema.layout import Layout
 from fedgrove_schema.problems import NotFound
 

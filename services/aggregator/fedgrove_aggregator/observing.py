@@ -8,28 +8,28 @@ from typing import Any, get_args
 from opentelemetry import trace
 
 from fedgrove_aggregator.jobs import Job, Lease
-from fedgrove_backend import meters, round_traces, telemetry
 from fedgrove_backend.backend import OUTAGES
-from fedgrove_backend.database import Pool
+from fedgrove_backend.db.pool import Pool
+from fedgrove_backend.telemetry import metrics, round_traces, traces
 from fedgrove_schema.refusals import Reason
 
 
 def count_from_zero() -> None:
     """A counter that first appears at 1 shows no increase, so its first event would be missed."""
     for status in ("complete", "refused", "failed"):
-        meters.rounds.add(0, {"status": status})
+        metrics.rounds.add(0, {"status": status})
     for reason in get_args(Reason):
-        meters.refusals.add(0, {"reason": reason})
+        metrics.refusals.add(0, {"reason": reason})
 
 
 @contextlib.asynccontextmanager
 async def observed(pool: Pool, lease: Lease, job: Job) -> AsyncIterator[None]:
     """Wrap one worker's attempt. The one that ends the round reports the round as a whole."""
-    if not telemetry.signals:
+    if not traces.signals:
         yield
         return
     began_ns, parent = time.time_ns(), round_traces.under_root(lease.lane_id)
-    with telemetry.span("aggregate", parent, {"fedgrove.attempt": lease.attempt}):
+    with traces.span("aggregate", parent, {"fedgrove.attempt": lease.attempt}):
         yield
     ended_ns = time.time_ns()
     with contextlib.suppress(*OUTAGES):
@@ -51,13 +51,13 @@ async def observed(pool: Pool, lease: Lease, job: Job) -> AsyncIterator[None]:
 def _report(lease: Lease, job: Job, lane: Any, began_ns: int, ended_ns: int) -> None:
     closed_ns = min(ended_ns - int(lane["since_closed_s"] * 1e9), began_ns)
     opened_ns = min(ended_ns - int(lane["since_opened_s"] * 1e9), closed_ns)
-    meters.rounds.add(1, {"status": lane["status"]})
+    metrics.rounds.add(1, {"status": lane["status"]})
     if lane["reason"]:
-        meters.refusals.add(1, {"reason": lane["reason"]})
-    meters.round_duration.record((ended_ns - opened_ns) / 1e9)
-    meters.straggler_wait.record((closed_ns - opened_ns) / 1e9)
-    meters.queue_lag.record((began_ns - closed_ns) / 1e9)
-    meters.aggregation_duration.record((ended_ns - began_ns) / 1e9)
+        metrics.refusals.add(1, {"reason": lane["reason"]})
+    metrics.round_duration.record((ended_ns - opened_ns) / 1e9)
+    metrics.straggler_wait.record((closed_ns - opened_ns) / 1e9)
+    metrics.queue_lag.record((began_ns - closed_ns) / 1e9)
+    metrics.aggregation_duration.record((ended_ns - began_ns) / 1e9)
 
     facts = {
         "aggregation_id": str(lease.lane_id),
@@ -70,9 +70,9 @@ def _report(lease: Lease, job: Job, lane: Any, began_ns: int, ended_ns: int) -> 
     attributes = {f"fedgrove.{name}": value for name, value in facts.items()}
     root = round_traces.start_root(lease.lane_id, opened_ns, attributes)
     if lane["status"] != "complete":
-        telemetry.mark_failed(root, lane["reason"] or lane["status"])
+        traces.mark_failed(root, lane["reason"] or lane["status"])
     uploads = [
-        telemetry.link_to(upload.traceparent, {"fedgrove.leaf_id": str(upload.sender.leaf_id)})
+        traces.link_to(upload.traceparent, {"fedgrove.leaf_id": str(upload.sender.leaf_id)})
         for upload in job.uploads
         if upload.traceparent
     ]

@@ -10,9 +10,9 @@ import numpy as np
 from isal.isal_zlib import crc32, crc32_combine
 
 from fedgrove_aggregation.plan import Segment
-from fedgrove_backend.spool import Spool
-from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
-from fedgrove_backend.storage_link import Reply
+from fedgrove_backend.storage.connection import Reply
+from fedgrove_backend.storage.spool import Spool
+from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, DType, Layout, name_order
 from fedgrove_schema.problems import Unavailable
 

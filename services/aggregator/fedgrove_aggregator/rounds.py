@@ -16,10 +16,10 @@ from fedgrove_aggregation.services import FIXED, Method, method_for
 from fedgrove_aggregator.jobs import Job
 from fedgrove_aggregator.payloads import Payload, open_payloads
 from fedgrove_aggregator.windows import WINDOW_BYTES, Inputs, combine
-from fedgrove_backend.branches import RunState
-from fedgrove_backend.object_writer import ObjectWriter
-from fedgrove_backend.storage import ObjectStore, StoredObject
-from fedgrove_backend.telemetry import span
+from fedgrove_backend.federation.branches import RunState
+from fedgrove_backend.storage.store import ObjectStore, StoredObject
+from fedgrove_backend.storage.writer import ObjectWriter
+from fedgrove_backend.telemetry.traces import span
 from fedgrove_schema.archive.writer import ArchiveWriter, archive_bytes
 from fedgrove_schema.layout import Layout
 from fedgrove_schema.refusals import Refusal

@@ -3,7 +3,7 @@
 from fedgrove_aggregator.observing import count_from_zero
 from fedgrove_aggregator.worker import Worker
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.host import Service
+from fedgrove_backend.http.host import Service
 
 
 def build(backend: Backend) -> Service:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from fedgrove_aggregator.jobs import Lease
 from fedgrove_aggregator.rounds import Combined
-from fedgrove_backend import audit, branches, lanes, layouts
-from fedgrove_backend.branches import BranchState
-from fedgrove_backend.outbox import Outbox, Transaction
+from fedgrove_backend.events.outbox import Outbox, Transaction
+from fedgrove_backend.federation import audit, branches, lanes, layouts
+from fedgrove_backend.federation.branches import BranchState
 from fedgrove_schema.events import ResultReady, RoundLost, RunChanged
 from fedgrove_schema.problems import NotFound
 from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE, Refusal

@@ -14,7 +14,7 @@ from fedgrove_aggregation.blocks import Block, Combiner
 from fedgrove_aggregation.faults import Faults
 from fedgrove_aggregation.plan import Plan, Segment, slot_dtype
 from fedgrove_aggregator.payloads import Payload, extents
-from fedgrove_backend.storage import ObjectStore
+from fedgrove_backend.storage.store import ObjectStore
 from fedgrove_schema.layout import Array, DType
 
 #: A lane in hand holds two windows.

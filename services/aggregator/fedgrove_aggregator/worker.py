@@ -8,10 +8,10 @@ from fedgrove_aggregator import jobs, rounds, verdicts
 from fedgrove_aggregator.jobs import Lease
 from fedgrove_aggregator.observing import observed
 from fedgrove_aggregator.verdicts import Failed, Verdict
-from fedgrove_backend import telemetry
 from fedgrove_backend.backend import OUTAGES, Backend
-from fedgrove_backend.damage import check_readable
-from fedgrove_backend.storage import LostObject
+from fedgrove_backend.storage.corruption import check_readable
+from fedgrove_backend.storage.store import LostObject
+from fedgrove_backend.telemetry import traces
 from fedgrove_schema.events import Event, LaneReady
 from fedgrove_schema.problems import Unavailable
 
@@ -89,7 +89,7 @@ class Worker:
             return
         async with observed(self._backend.pool, lease, job):
             verdict = await self._judge(lease, job)
-            with telemetry.span("commit"):
+            with traces.span("commit"):
                 await verdicts.record(self._backend.outbox, lease, verdict)
             outcome = type(verdict).__name__.lower()
             logger.info("Aggregation %s has its verdict: %s", lease.lane_id, outcome)

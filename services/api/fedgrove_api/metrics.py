@@ -8,9 +8,9 @@ from pydantic_core import from_json, to_json
 
 from fedgrove_api.context import PREFIX, Limit, Position, Servers
 from fedgrove_api.operators.access import OwnBranch
-from fedgrove_backend.database import Queryable
-from fedgrove_backend.json_limits import check_json
-from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
+from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.http.json_limits import check_json
 from fedgrove_schema.leaf_api import MetricsReport, Reply
 from fedgrove_schema.operator_api import LeafMetrics
 from fedgrove_schema.problems import Invalid, NotFound

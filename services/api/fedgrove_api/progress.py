@@ -9,10 +9,10 @@ from fastapi import APIRouter
 from fedgrove_api.context import PREFIX, Position, Servers, Wait
 from fedgrove_api.operators.branches import load
 from fedgrove_api.results.records import RESULT_COLUMNS
-from fedgrove_backend import branches
-from fedgrove_backend.database import one_row
-from fedgrove_backend.leaf_auth import CurrentLeaf
-from fedgrove_backend.outbox import notices_after
+from fedgrove_backend.auth.leaves import CurrentLeaf
+from fedgrove_backend.db.pool import one_row
+from fedgrove_backend.events.outbox import notices_after
+from fedgrove_backend.federation import branches
 from fedgrove_schema.leaf_api import (
     BranchConfig,
     BranchName,

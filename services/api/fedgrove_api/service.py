@@ -21,7 +21,7 @@ from fedgrove_api.results.cache import ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.uploads import receiving
 from fedgrove_backend.backend import Backend, every
-from fedgrove_backend.host import Service
+from fedgrove_backend.http.host import Service
 
 
 def build(backend: Backend) -> Service:

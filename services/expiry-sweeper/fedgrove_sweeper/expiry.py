@@ -2,10 +2,10 @@
 
 from uuid import UUID
 
-from fedgrove_backend import meters
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.database import BACKUP_LOCK
-from fedgrove_backend.receipts import CATCH_UP_S
+from fedgrove_backend.db.pool import BACKUP_LOCK
+from fedgrove_backend.federation.receipts import CATCH_UP_S
+from fedgrove_backend.telemetry import metrics
 from fedgrove_schema.problems import Unavailable
 
 BATCH = 500
@@ -60,7 +60,7 @@ async def delete_objects(backend: Backend, kind: str, object_ids: list[UUID]) ->
     if not await backend.pool.fetchval("SELECT pg_try_advisory_xact_lock_shared($1)", BACKUP_LOCK):
         raise Unavailable("A backup is being taken, and nothing is deleted until it is done.")
     await backend.store.run(backend.store.delete, *object_ids)
-    meters.swept.add(len(object_ids), {"kind": kind})
+    metrics.swept.add(len(object_ids), {"kind": kind})
 
 
 async def trim_records(backend: Backend) -> None:

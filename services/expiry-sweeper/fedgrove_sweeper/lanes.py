@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from fedgrove_backend import branches
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.lanes import OpenLane, announce_next
+from fedgrove_backend.federation import branches
+from fedgrove_backend.federation.lanes import OpenLane, announce_next
 from fedgrove_schema.problems import NotFound
 
 

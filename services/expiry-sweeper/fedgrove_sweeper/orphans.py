@@ -3,15 +3,15 @@
 from itertools import islice
 from uuid import UUID
 
-from fedgrove_backend import bucket
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.database import Pool
+from fedgrove_backend.db.pool import Pool
+from fedgrove_backend.storage import ownership
 from fedgrove_sweeper.expiry import BATCH, delete_objects
 
 
 async def scan(backend: Backend) -> None:
     """Condemn the objects without a row. One that is about to get its row has the grace period."""
-    await bucket.require_own(backend)
+    await ownership.require_own(backend)
     listing = backend.store.object_ids()
     while page := await backend.store.run(lambda: list(islice(listing, 1000))):
         await backend.pool.execute(

@@ -1,7 +1,7 @@
 """Puts the sweeper together. Every chore is safe beside another sweeper's."""
 
 from fedgrove_backend.backend import Backend, every
-from fedgrove_backend.host import Service
+from fedgrove_backend.http.host import Service
 from fedgrove_sweeper import expiry, lanes, orphans
 from fedgrove_sweeper.vitals import Chore, Vitals
 

@@ -6,9 +6,10 @@ from functools import partial, wraps
 
 from opentelemetry.metrics import Observation
 
-from fedgrove_backend import backlog, meters, telemetry
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.backlog import Backlog
+from fedgrove_backend.federation import backlog
+from fedgrove_backend.federation.backlog import Backlog
+from fedgrove_backend.telemetry import metrics, traces
 
 type Chore = Callable[[Backend], Awaitable[object]]
 
@@ -25,8 +26,8 @@ class Vitals:
         self._backlog: Backlog | None = None
         self._due_at: dict[str, float] = {}
         for field, name, unit, description in _BACKLOG_GAUGES:
-            meters.gauge(f"fedgrove.{name}", unit, description, partial(self._observe, field))
-        meters.gauge("fedgrove.sweeper.overdue", "s", "How late a chore is.", self._overdue)
+            metrics.gauge(f"fedgrove.{name}", unit, description, partial(self._observe, field))
+        metrics.gauge("fedgrove.sweeper.overdue", "s", "How late a chore is.", self._overdue)
 
     def watched(self, chore: Chore, interval_s: float) -> Chore:
         self._due_at[chore.__name__] = time.monotonic()
@@ -39,7 +40,7 @@ class Vitals:
         return run
 
     async def measure_backlog(self, backend: Backend) -> None:
-        if "metrics" in telemetry.signals:
+        if "metrics" in traces.signals:
             self._backlog = await backlog.measure(backend.pool)
 
     def _observe(self, field: str) -> list[Observation]:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 from uuid import UUID
 
-from fedgrove_backend.database import Pool, one_row
-from fedgrove_backend.receipts import CATCH_UP_S
+from fedgrove_backend.db.pool import Pool, one_row
+from fedgrove_backend.federation.receipts import CATCH_UP_S
 from fedgrove_schema.events import Notice, ResultReady, RunChanged
 
 

@@ -11,10 +11,11 @@ from uuid import UUID
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.status import WS_1008_POLICY_VIOLATION
 
-from fedgrove_backend import receipts, telemetry
+from fedgrove_backend.auth.leaves import Leaf, retired
 from fedgrove_backend.backend import OUTAGES, Backend, running
-from fedgrove_backend.leaf_auth import Leaf, retired
-from fedgrove_backend.outbox import notices_after
+from fedgrove_backend.events.outbox import notices_after
+from fedgrove_backend.federation import receipts
+from fedgrove_backend.telemetry import traces
 from fedgrove_notifier.catch_up import catch_up
 from fedgrove_notifier.frames import Frame, frame_for
 from fedgrove_schema.events import Event, Notice
@@ -155,8 +156,8 @@ async def _until_gone(socket: WebSocket) -> None:
 
 def _deal(event: Event, listeners: list[_Listener]) -> None:
     assert isinstance(event.body, Notice)
-    parent = telemetry.context_of(event.traceparent)
-    with telemetry.span("notify", parent, {"fedgrove.sockets": len(listeners)}):
+    parent = traces.context_of(event.traceparent)
+    with traces.span("notify", parent, {"fedgrove.sockets": len(listeners)}):
         frame = frame_for(event.body)
         for listener in listeners:
             if listener.position < event.position:

@@ -5,9 +5,9 @@ from uuid import UUID
 
 from fastapi import APIRouter, WebSocket
 
+from fedgrove_backend.auth.leaves import CurrentLeaf
 from fedgrove_backend.backend import Backend, every
-from fedgrove_backend.host import Service
-from fedgrove_backend.leaf_auth import CurrentLeaf
+from fedgrove_backend.http.host import Service
 from fedgrove_notifier import tickets
 from fedgrove_notifier.hub import Hub
 from fedgrove_schema.leaf_api import Reply, Ticket

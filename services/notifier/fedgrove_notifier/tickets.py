@@ -2,9 +2,9 @@
 
 from uuid import uuid4
 
-from fedgrove_backend.database import Pool
-from fedgrove_backend.leaf_auth import Leaf
-from fedgrove_backend.tokens import new_token, token_hash
+from fedgrove_backend.auth.leaves import Leaf
+from fedgrove_backend.auth.tokens import new_token, token_hash
+from fedgrove_backend.db.pool import Pool
 from fedgrove_schema.leaf_api import Ticket
 from fedgrove_schema.problems import Unauthorized
 

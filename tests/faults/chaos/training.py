@@ -9,7 +9,7 @@ import httpx
 
 from fedgrove import Operator
 from fedgrove.errors import FedgroveError
-from fedgrove_backend.database import OUTAGES
+from fedgrove_backend.db.pool import OUTAGES
 from tests.faults.chaos.history import BranchHistory, History, LeafHistory
 from tests.faults.chaos.leaves import SCRIPTS
 from tests.support.federation import Federation

@@ -16,8 +16,8 @@ from minio import Minio
 from minio.error import S3Error
 
 from fedgrove.saving import replacing
-from fedgrove_backend.database import BACKUP_LOCK
-from fedgrove_backend.storage import StoredObject
+from fedgrove_backend.db.pool import BACKUP_LOCK
+from fedgrove_backend.storage.store import StoredObject
 from fedgrove_local.backups import servers
 from fedgrove_local.backups.contents import DATABASE, MANIFEST, OBJECTS, Checksummed, Manifest
 from fedgrove_local.backups.servers import BUCKET, Servers

@@ -9,10 +9,11 @@ import aio_pika
 from aiormq.exceptions import AMQPError, ChannelNotFoundEntity
 from asyncpg import PostgresError
 
-from fedgrove_backend import backlog, database
 from fedgrove_backend.backend import OUTAGES, Backend, connect
-from fedgrove_backend.object_writer import ObjectWriter
+from fedgrove_backend.db import pool as database
+from fedgrove_backend.federation import backlog
 from fedgrove_backend.settings import Settings
+from fedgrove_backend.storage.writer import ObjectWriter
 from fedgrove_cli.doctor.findings import Finding
 from fedgrove_cli.serving import read_settings
 

@@ -18,7 +18,7 @@ from fedgrove_api.dashboard import assets, wording
 from fedgrove_api.operators.access import Caller, signed_in
 from fedgrove_api.operators.sessions import CSRF_HEADER, SessionCookie
 from fedgrove_backend.backend import OUTAGES, Backend
-from fedgrove_backend.responses import as_problem
+from fedgrove_backend.http.responses import as_problem
 from fedgrove_schema.problems import Problem, Unauthorized
 
 _HEADERS = {

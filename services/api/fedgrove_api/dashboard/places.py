@@ -11,7 +11,7 @@ from fedgrove_api.dashboard import refusals
 from fedgrove_api.dashboard.pages import SignedIn, Unchanged, Visit
 from fedgrove_api.operators import branches, leaves, trees
 from fedgrove_api.operators.access import Grant, branch_grant, tree_grant
-from fedgrove_backend.database import one_row
+from fedgrove_backend.db.pool import one_row
 from fedgrove_schema.operator_api import Branch, Leaf
 
 #: A live page is drawn again this often even if nothing happened, for who is connected.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
-from fedgrove_backend.database import Queryable
+from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.operator_api import Branch
 from fedgrove_schema.refusals import Reason
 from fedgrove_schema.services import PerField, Service

@@ -13,7 +13,7 @@ from fedgrove_api.dashboard import wording
 from fedgrove_api.dashboard.places import BranchVisit
 from fedgrove_api.dashboard.slices import Slice
 from fedgrove_api.results import records
-from fedgrove_backend.storage import LostObject, ObjectStore, StoredObject
+from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, fixed_operation
 from fedgrove_schema.operator_api import Aggregation
 from fedgrove_schema.problems import Problem

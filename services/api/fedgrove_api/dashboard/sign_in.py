@@ -10,7 +10,7 @@ from fedgrove_api.context import Servers
 from fedgrove_api.dashboard.pages import AnyPage, page_router
 from fedgrove_api.operators import passwords
 from fedgrove_api.operators.sessions import SessionCookie
-from fedgrove_backend.tokens import token_hash
+from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import Forbidden

@@ -10,7 +10,7 @@ from fedgrove_api.dashboard.pages import SignedIn, page_router
 from fedgrove_api.dashboard.places import AtTree
 from fedgrove_api.dashboard.slices import older
 from fedgrove_api.operators import members, trees
-from fedgrove_backend.database import Queryable
+from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import ROLES
 
 router = page_router()

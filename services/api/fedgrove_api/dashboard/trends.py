@@ -11,7 +11,7 @@ from uuid import UUID
 
 from fedgrove_api.dashboard import charts, wording
 from fedgrove_api.dashboard.charts import Axis, Chart, Mark
-from fedgrove_backend.database import Queryable
+from fedgrove_backend.db.pool import Queryable
 
 #: Beyond this many leaves, their lines give way to their range.
 MOST_LINES = 8

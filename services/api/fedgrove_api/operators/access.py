@@ -8,8 +8,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedgrove_api.context import Servers
 from fedgrove_api.operators.sessions import CSRF_HEADER, SessionCookie
-from fedgrove_backend.database import Queryable
-from fedgrove_backend.tokens import token_hash
+from fedgrove_backend.auth.tokens import token_hash
+from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import ROLES, Role
 from fedgrove_schema.problems import Forbidden, NotFound, Unauthorized
 

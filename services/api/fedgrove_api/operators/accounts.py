@@ -10,11 +10,11 @@ from fedgrove_api.context import PREFIX, Limit, Origin, Servers
 from fedgrove_api.operators import passwords
 from fedgrove_api.operators.access import Caller, Operator
 from fedgrove_api.operators.paging import newest_first
-from fedgrove_backend import audit
+from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.database import one_row
-from fedgrove_backend.outbox import Transaction
-from fedgrove_backend.tokens import new_token, token_hash
+from fedgrove_backend.db.pool import one_row
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit
 from fedgrove_schema.accounts import (
     Account,
     AdminChange,

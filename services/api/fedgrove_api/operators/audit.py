@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field
 
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.operators.access import Operator, OwnBranch, OwnTree
-from fedgrove_backend.database import Queryable
+from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import Model, Name
 from fedgrove_schema.operator_api import MAX_PAGE, AuditEntry

@@ -13,9 +13,9 @@ from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.access import Grant, Operator, OwnBranch, OwnTree
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.operators.paging import newest_first
-from fedgrove_backend import audit, branches
-from fedgrove_backend.database import Queryable, one_row
-from fedgrove_backend.outbox import Transaction
+from fedgrove_backend.db.pool import Queryable, one_row
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit, branches
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import explain
 from fedgrove_schema.operator_api import (

@@ -4,8 +4,8 @@ import tenacity
 from asyncpg import DeadlockDetectedError
 
 from fedgrove_api.operators.access import Grant
-from fedgrove_backend import audit, branches
-from fedgrove_backend.outbox import Transaction
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit, branches
 from fedgrove_schema.events import TokensRetired
 
 #: A branch may have millions of rows.

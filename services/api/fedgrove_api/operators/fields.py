@@ -9,8 +9,8 @@ from fedgrove_aggregation.bundles import suggested_operation
 from fedgrove_aggregation.operations import OPERATIONS
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.operators.access import Operator, OwnBranch
-from fedgrove_backend import branches, layouts
-from fedgrove_backend.database import Queryable
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.federation import branches, layouts
 from fedgrove_schema.layout import Layout, name_order
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import DiscoveredField, FieldVariant, OperationInfo

@@ -7,11 +7,11 @@ from fastapi import APIRouter
 from fedgrove_api.context import PREFIX, Limit, Origin, Servers
 from fedgrove_api.operators.access import Grant, OwnBranch
 from fedgrove_api.operators.paging import newest_first
-from fedgrove_backend import audit, branches
-from fedgrove_backend.database import one_row
-from fedgrove_backend.lanes import OpenLane
-from fedgrove_backend.outbox import Transaction
-from fedgrove_backend.tokens import new_token, token_hash
+from fedgrove_backend.auth.tokens import new_token, token_hash
+from fedgrove_backend.db.pool import one_row
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit, branches
+from fedgrove_backend.federation.lanes import OpenLane
 from fedgrove_schema.events import TokensRetired
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named

@@ -7,9 +7,9 @@ from fastapi import APIRouter
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.operators.access import Grant, OwnTree
 from fedgrove_api.operators.passwords import login_of
-from fedgrove_backend import audit
-from fedgrove_backend.database import one_row
-from fedgrove_backend.outbox import Transaction
+from fedgrove_backend.db.pool import one_row
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit
 from fedgrove_schema.accounts import Member, Membership
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Conflict, Invalid

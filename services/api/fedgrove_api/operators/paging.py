@@ -3,7 +3,7 @@
 from typing import Any, Literal
 from uuid import UUID
 
-from fedgrove_backend.database import Queryable
+from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.problems import Invalid
 
 

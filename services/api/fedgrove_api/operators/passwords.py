@@ -10,8 +10,8 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 from fastapi import Request
 
+from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.tokens import token_hash
 from fedgrove_schema.problems import Throttled
 
 _ARGON2 = PasswordHasher(parallelism=1)

@@ -4,10 +4,10 @@ from fastapi import APIRouter
 
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.operators.access import OwnBranch
-from fedgrove_backend import audit, branches
-from fedgrove_backend.branches import BranchState
-from fedgrove_backend.lanes import OpenLane
-from fedgrove_backend.outbox import Transaction
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit, branches
+from fedgrove_backend.federation.branches import BranchState
+from fedgrove_backend.federation.lanes import OpenLane
 from fedgrove_schema.events import RunChanged
 from fedgrove_schema.leaf_api import Reply, Run
 from fedgrove_schema.operator_api import RunRequest

@@ -5,10 +5,10 @@ from uuid import UUID
 
 from fastapi import Request, Response
 
-from fedgrove_backend import audit
+from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.outbox import Transaction
-from fedgrove_backend.tokens import new_token, token_hash
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import audit
 from fedgrove_schema.problems import Forbidden
 
 CSRF_HEADER = "x-csrf-token"

@@ -8,8 +8,8 @@ from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.access import Grant, Operator, OwnTree
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.operators.paging import newest_first
-from fedgrove_backend import audit
-from fedgrove_backend.database import one_row
+from fedgrove_backend.db.pool import one_row
+from fedgrove_backend.federation import audit
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Named, Tree
 

@@ -14,9 +14,9 @@ from isal.isal_zlib import crc32
 from fedgrove_api.results import records
 from fedgrove_api.results.records import Result
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.damage import check_readable
-from fedgrove_backend.spool import Spool
-from fedgrove_backend.storage import LostObject, StoredObject
+from fedgrove_backend.storage.corruption import check_readable
+from fedgrove_backend.storage.spool import Spool
+from fedgrove_backend.storage.store import LostObject, StoredObject
 from fedgrove_schema.leaf_api import MAX_WAIT_S, RESULT_HEADER
 from fedgrove_schema.problems import Expired, Unavailable
 

@@ -9,9 +9,9 @@ from fedgrove_api.context import PREFIX, Origin, Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.results.records import Result
-from fedgrove_backend import receipts
+from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
+from fedgrove_backend.federation import receipts
 from fedgrove_schema.leaf_api import MAX_WAIT_S, DownloadLink, Outcome, Reply
 from fedgrove_schema.problems import Expired, NotFound
 

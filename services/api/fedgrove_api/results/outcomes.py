@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from fedgrove_api.results.records import RESULT_COLUMNS, Result
-from fedgrove_backend import branches, receipts
+from fedgrove_backend.auth.leaves import Leaf
 from fedgrove_backend.backend import OUTAGES, Backend
-from fedgrove_backend.batching import Batcher
-from fedgrove_backend.lanes import OpenLane
-from fedgrove_backend.leaf_auth import Leaf
+from fedgrove_backend.db.batching import Batcher
+from fedgrove_backend.federation import branches, receipts
+from fedgrove_backend.federation.lanes import OpenLane
 from fedgrove_schema.leaf_api import Outcome
 from fedgrove_schema.problems import NotFound
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
-from fedgrove_backend import audit, branches
 from fedgrove_backend.backend import OUTAGES, Backend
-from fedgrove_backend.database import Queryable
-from fedgrove_backend.storage import LostObject, StoredObject
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.federation import audit, branches
+from fedgrove_backend.storage.store import LostObject, StoredObject
 from fedgrove_schema.leaf_api import ResultInfo
 from fedgrove_schema.problems import Expired, NotFound
 

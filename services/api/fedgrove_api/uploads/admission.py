@@ -6,13 +6,13 @@ from uuid import UUID
 
 from fedgrove_aggregation.checks import differences
 from fedgrove_api.uploads.intake import Contents
-from fedgrove_backend import branches, layouts
-from fedgrove_backend.branches import BranchState
-from fedgrove_backend.database import Queryable
-from fedgrove_backend.lanes import OpenLane
-from fedgrove_backend.leaf_auth import Leaf, require_current
-from fedgrove_backend.outbox import Outbox, Transaction
-from fedgrove_backend.storage import StoredObject
+from fedgrove_backend.auth.leaves import Leaf, require_current
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.events.outbox import Outbox, Transaction
+from fedgrove_backend.federation import branches, layouts
+from fedgrove_backend.federation.branches import BranchState
+from fedgrove_backend.federation.lanes import OpenLane
+from fedgrove_backend.storage.store import StoredObject
 from fedgrove_schema.events import UploadsAccepted
 from fedgrove_schema.leaf_api import SdkMetadata, Uploaded
 from fedgrove_schema.problems import Conflict, Invalid, NotFound, Problem

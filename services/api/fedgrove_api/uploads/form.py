@@ -12,8 +12,8 @@ from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
 from fedgrove_api.uploads.turns import Turn
-from fedgrove_backend.body_limit import STREAMED
-from fedgrove_backend.json_limits import check_json
+from fedgrove_backend.http.body_limit import STREAMED
+from fedgrove_backend.http.json_limits import check_json
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.leaf_api import UploadForm, UploadMetadata
 from fedgrove_schema.model import Model, explain

@@ -15,11 +15,12 @@ from fedgrove_api.uploads.declared import Declared
 from fedgrove_api.uploads.form import Form
 from fedgrove_api.uploads.intake import Intake
 from fedgrove_api.uploads.turns import AT_ONCE, Turn
-from fedgrove_backend import branches, telemetry
+from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.batching import Batcher
-from fedgrove_backend.leaf_auth import CurrentLeaf, Leaf
-from fedgrove_backend.object_writer import ObjectWriter
+from fedgrove_backend.db.batching import Batcher
+from fedgrove_backend.federation import branches
+from fedgrove_backend.storage.writer import ObjectWriter
+from fedgrove_backend.telemetry import traces
 from fedgrove_schema.leaf_api import Reply, SdkMetadata, Uploaded
 from fedgrove_schema.problems import Problem, Unavailable
 
@@ -131,7 +132,7 @@ class _Receiver:
             await form.file(partial(_pour, declared, intake, writer))
             resend_key, contents = declared.verify(), intake.finish()
             payload = await writer.finish()
-        return Arrival(leaf, payload, contents, resend_key, sdk, telemetry.traceparent())
+        return Arrival(leaf, payload, contents, resend_key, sdk, traces.traceparent())
 
 
 async def _pour(

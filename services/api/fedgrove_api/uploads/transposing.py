@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedgrove_backend.spool import Spool
+from fedgrove_backend.storage.spool import Spool
 from fedgrove_schema.layout import Array, Field
 
 _TILE_BYTES = 4 * 1024**2

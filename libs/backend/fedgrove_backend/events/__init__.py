@@ -1,0 +1,1 @@
+"""Events, from the transaction that writes them to the requests that they wake."""

@@ -1,0 +1,92 @@
+"""A branch's row: its settings, its run, and the lock that orders everything done to it."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.storage.store import StoredObject
+from fedgrove_schema.events import RunChanged, RunStatus
+from fedgrove_schema.model import Model
+from fedgrove_schema.problems import NotFound
+from fedgrove_schema.services import SERVICE, Service
+
+
+class RunState(Model):
+    """What a run remembers from its results."""
+
+    rounds: int = 0
+    #: The layout of a learning run's model.
+    layout_digest: str | None = None
+    layout_signature: str | None = None
+    #: For a service with a step: the last result's values, the step's slots and the steps taken.
+    model: StoredObject | None = None
+    slots: tuple[StoredObject, ...] = ()
+    steps: int = 0
+
+    @property
+    def objects(self) -> set[UUID]:
+        return {stored.id for stored in (self.model, *self.slots) if stored}
+
+
+@dataclass(frozen=True)
+class BranchState:
+    id: UUID
+    service: Service
+    run_status: RunStatus
+    run_number: int
+    run: RunState
+    #: Counts its leaves' rotated and revoked tokens.
+    token_changes: int
+    lanes_closed: int
+
+
+_STATE = """
+    SELECT service, run_status, run_number, run_state, token_changes, lanes_closed
+    FROM branches WHERE id = $1
+"""
+
+
+async def read(database: Queryable, branch_id: UUID) -> BranchState:
+    return await _fetch(database, _STATE, branch_id)
+
+
+async def lock(transaction: Transaction, branch_id: UUID) -> BranchState:
+    return await _fetch(transaction.sql, f"{_STATE} FOR NO KEY UPDATE", branch_id)
+
+
+async def _fetch(database: Queryable, query: str, branch_id: UUID) -> BranchState:
+    row = await database.fetchrow(query, branch_id)
+    if row is None:
+        raise NotFound("There is no such branch; check its id.")
+    service, run = SERVICE.validate_python(row[0]), RunState.model_validate(row[3] or {})
+    return BranchState(branch_id, service, row[1], row[2], run, row[4], row[5])
+
+
+async def set_run(transaction: Transaction, branch_id: UUID, run: RunChanged) -> None:
+    await transaction.sql.execute(
+        "UPDATE branches SET run_status = $2, run_number = $3 WHERE id = $1",
+        *(branch_id, run.run_status, run.run_number),
+    )
+    transaction.emit(branch_id, run)
+
+
+async def set_run_state(
+    transaction: Transaction, branch: BranchState, run: RunState | None
+) -> None:
+    """Replace the run's state, and hand the objects that it no longer needs to the sweeper."""
+    await transaction.sql.execute(
+        "UPDATE branches SET run_state = $2 WHERE id = $1", branch.id, run
+    )
+    await discard_objects(transaction, branch.run.objects - (run.objects if run else set()))
+
+
+async def discard_objects(transaction: Transaction, object_ids: set[UUID]) -> None:
+    if object_ids:
+        await transaction.sql.execute(
+            """
+            INSERT INTO garbage SELECT unnest($1::uuid[]), now()
+            ON CONFLICT (object_id) DO UPDATE SET delete_at = excluded.delete_at
+            """,
+            sorted(object_ids),
+        )

@@ -1,0 +1,66 @@
+"""Limits the bytes that a branch stores. They are measured aside, off an upload's path."""
+
+import asyncio
+import contextlib
+import math
+import time
+from dataclasses import dataclass
+from uuid import UUID
+
+from fedgrove_backend.db.pool import OUTAGES, Pool
+from fedgrove_schema.problems import NoRoom
+
+#: The time between measurements of a branch that may be half full, and of any other in use.
+_NEAR_S, _FAR_S = 0.5, 10
+
+_STORED_BYTES = """
+    SELECT coalesce(sum(size), 0)::bigint FROM (
+        SELECT size FROM uploads WHERE branch_id = $1 AND stored
+        UNION ALL SELECT (result ->> 'size')::bigint FROM lanes
+            WHERE branch_id = $1 AND result IS NOT NULL AND expires_at > now()
+        UNION ALL SELECT jsonb_path_query(run_state, 'strict $.**.size', silent => true)::bigint
+            FROM branches WHERE id = $1
+        UNION ALL SELECT pg_column_size(data) FROM metrics WHERE branch_id = $1
+        UNION ALL SELECT pg_column_size(fields) FROM layouts WHERE branch_id = $1
+    ) AS stored
+"""
+
+
+@dataclass
+class _Tally:
+    measured: int = 0
+    measured_at: float = -math.inf
+    #: What this process has been offered since.
+    offered: int = 0
+    measuring: asyncio.Task[None] | None = None
+
+
+class Quota:
+    def __init__(self, pool: Pool, most_bytes: int) -> None:
+        self._pool, self._most_bytes = pool, most_bytes
+        self._tallies: dict[UUID, _Tally] = {}
+
+    async def require_room(self, branch_id: UUID, size: int) -> None:
+        """Raise if the branch, as it was last measured, has no room for so many bytes more."""
+        tally = self._tallies.get(branch_id) or self._tallies.setdefault(branch_id, _Tally())
+        tally.offered += size
+        near = tally.measured + tally.offered > self._most_bytes / 2
+        due = time.monotonic() - tally.measured_at > (_NEAR_S if near else _FAR_S)
+        if due and not tally.measuring:
+            tally.measuring = asyncio.create_task(self._measure(branch_id, tally))
+        if tally.measuring and tally.measured + size > self._most_bytes:
+            await asyncio.shield(tally.measuring)  # Nobody is refused on an old figure.
+        if tally.measured + size > self._most_bytes:
+            raise NoRoom(
+                f"The branch stores {tally.measured} bytes, and this would take it over its limit "
+                f"of {self._most_bytes}; wait for results to expire, or ask the operator to keep "
+                "them for less long or to raise the limit."
+            )
+
+    async def _measure(self, branch_id: UUID, tally: _Tally) -> None:
+        try:
+            with contextlib.suppress(*OUTAGES):
+                tally.measured = await self._pool.fetchval(_STORED_BYTES, branch_id)
+                tally.offered = 0
+        finally:
+            tally.measured_at, tally.measuring = time.monotonic(), None

@@ -1,0 +1,1 @@
+"""The object store, and the temporary files that carry bytes to and from it."""

@@ -1,0 +1,133 @@
+"""Connections to the object store, over which bytes move without passing through Python.
+
+`http.client` is used directly, as no client above it sends from a file or reads into a buffer.
+"""
+
+import contextlib
+import http.client
+import ssl
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple, Self
+from urllib.parse import SplitResult
+
+from urllib3.util import wait_for_read
+from urllib3.util.connection import create_connection
+
+from fedgrove_backend.storage.spool import Spool
+from fedgrove_schema.loopback import socket_options
+from fedgrove_schema.problems import Unavailable
+
+_CONNECT_S, _SILENCE_S = 3, 20
+_MOST_IDLE = 40
+
+
+class Spooled(NamedTuple):
+    spool: Spool
+    span: range
+
+
+type Body = bytes | bytearray | Spooled
+
+
+class Reply:
+    """Close it, and its connection is used again if the body was read to its end."""
+
+    def __init__(
+        self, connection: http.client.HTTPConnection, idle: deque[http.client.HTTPConnection]
+    ) -> None:
+        self._connection: http.client.HTTPConnection | None = connection
+        self._idle = idle
+        self._response = connection.getresponse()
+        self.status, self.headers = self._response.status, self._response.headers
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def read(self) -> bytes:
+        with _outages():
+            return self._response.read()
+
+    def read_into(self, target: memoryview) -> None:
+        with _outages():
+            if self._response.readinto(target) != len(target):
+                raise http.client.IncompleteRead(b"")
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is None:
+            return
+        whole = self._response.isclosed() and not self._response.length
+        if whole and connection.sock and len(self._idle) < _MOST_IDLE:
+            self._idle.append(connection)
+        else:
+            self._response.close()
+            connection.close()
+
+
+class Link:
+    """Every URL that it is given must be on the same server."""
+
+    def __init__(self) -> None:
+        self._idle: deque[http.client.HTTPConnection] = deque()
+
+    def send(self, method: str, url: SplitResult, headers: Mapping[str, str], body: Body) -> Reply:
+        with _outages(), contextlib.ExitStack() as on_failure:
+            connection = self._borrow(url)
+            on_failure.callback(connection.close)
+            connection.putrequest(method, f"{url.path}?{url.query}", skip_host=True)
+            size = len(body.span if isinstance(body, Spooled) else body)
+            length = {} if method == "GET" else {"Content-Length": size}
+            for name, value in {"Host": url.netloc, **length, **headers}.items():
+                connection.putheader(name, str(value))
+            connection.endheaders()
+            # A store that turns a request down may hang up first; its answer says why.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                if isinstance(body, Spooled):
+                    body.spool.send(connection.sock, body.span)
+                elif body:
+                    connection.send(body)
+            reply = Reply(connection, self._idle)
+            on_failure.pop_all()
+            return reply
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _borrow(self, url: SplitResult) -> http.client.HTTPConnection:
+        with contextlib.suppress(IndexError):
+            # An idle connection has nothing to read, unless the store has hung up.
+            while wait_for_read((connection := self._idle.pop()).sock, 0):
+                connection.close()
+            return connection
+        if url.scheme == "https":
+            connection = http.client.HTTPSConnection(url.netloc, timeout=_CONNECT_S, context=_tls())
+            connection.connect()
+        else:
+            connection = http.client.HTTPConnection(url.netloc)
+            address, options = (connection.host, connection.port), socket_options(connection.host)
+            connection.sock = create_connection(address, _CONNECT_S, socket_options=options)
+        connection.sock.settimeout(_SILENCE_S)
+        return connection
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+@contextlib.contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as error:
+        raise outage(type(error).__name__) from None
+
+
+def outage(cause: str) -> Unavailable:
+    return Unavailable(f"The object store failed ({cause}); try again shortly.")

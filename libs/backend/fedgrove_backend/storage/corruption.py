@@ -1,0 +1,52 @@
+"""Tells a damaged object from an outage.
+
+A store whose disk has spoilt an object does not say so: it answers 500, or hangs up in the middle.
+The sign is that it keeps failing at one place in that object, while it takes and serves a new one.
+"""
+
+import asyncio
+import contextlib
+from uuid import uuid4
+
+from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
+from fedgrove_schema.problems import Unavailable
+
+#: So many that a bad network cannot plausibly fail each of these reads and none of the probes.
+_STRIKES = 12
+_PIECE_BYTES, _STRIDE_BYTES = 64 * 1024, 8 * 1024**2
+
+
+async def check_readable(
+    store: ObjectStore, stored: StoredObject, patience_s: float, span: range | None = None
+) -> None:
+    """Raise `LostObject` if the object is damaged, and `Unavailable` if the store is unwell."""
+    span, strikes = range(stored.size) if span is None else span, 0
+    await store.run(_probe, store)
+    while span:
+        count = await store.run(_readable_bytes, store, stored, span[:_STRIDE_BYTES])
+        span, strikes = span[count:], 0 if count else strikes + 1
+        if not count:
+            await store.run(_probe, store)
+            if strikes == _STRIKES:
+                raise LostObject(f"object {stored.id} cannot be read from byte {span.start} on")
+            await asyncio.sleep(patience_s / _STRIKES)
+
+
+def _readable_bytes(store: ObjectStore, stored: StoredObject, span: range) -> int:
+    count, piece = 0, memoryview(bytearray(_PIECE_BYTES))
+    with contextlib.suppress(Unavailable), store.open(stored, span.start, span.stop) as reply:
+        while wanted := piece[: len(span) - count]:
+            reply.read_into(wanted)
+            count += len(wanted)
+    return count
+
+
+def _probe(store: ObjectStore) -> None:
+    probe = StoredObject(id=uuid4(), size=1, crc=0)
+    store.put(probe.id, b"\0")
+    try:
+        with store.open(probe, 0, 1) as reply:
+            reply.read_into(memoryview(bytearray(1)))
+    except LostObject:
+        raise Unavailable("The object store is losing what it takes; try again shortly.") from None
+    store.delete(probe.id)

@@ -1,0 +1,227 @@
+"""The object store, through plain S3 calls. These block, so they run on the store's threads."""
+
+import asyncio
+import contextlib
+import io
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
+from uuid import UUID
+from xml.etree import ElementTree
+
+import urllib3
+from minio import Minio
+from minio.deleteobjects import DeleteObject
+from minio.error import MinioException, S3Error
+
+from fedgrove_backend.settings import Settings
+from fedgrove_backend.storage.connection import Body, Link, Reply, outage
+from fedgrove_backend.storage.fsync import flush_name
+from fedgrove_backend.storage.local_cache import Handover
+from fedgrove_backend.storage.spool import Spools
+from fedgrove_schema.model import Model
+from fedgrove_schema.problems import Unavailable
+
+logger = logging.getLogger(__name__)
+
+
+#: Bounds the store's memory too, which grows with every request in flight.
+_THREADS = 6
+_PIECE_BYTES = 256 * 1024
+#: The one object whose name is not an id.
+_OWNER = "fedgrove-installation"
+_SIGNATURE_LIFE = timedelta(minutes=15)
+
+
+class StoredObject(Model):
+    id: UUID
+    size: int
+    crc: int
+
+
+class LostObject(Exception):
+    """An object is missing, or is not what was stored. Trying again will not help."""
+
+
+class ObjectStore:
+    def __init__(self, settings: Settings) -> None:
+        url = urlsplit(settings.storage_url)
+        self._bucket = settings.storage_bucket
+        self._folder = settings.storage_dir and settings.storage_dir / self._bucket
+        self._link = Link()
+        self._http = urllib3.PoolManager(
+            maxsize=_THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
+        )
+        self._s3 = Minio(
+            url.netloc,
+            access_key=settings.storage_access_key,
+            secret_key=settings.storage_secret_key.get_secret_value(),
+            secure=url.scheme == "https",
+            region=settings.storage_region,
+            http_client=self._http,
+        )
+        self.spools = Spools()
+        self.handover = Handover(settings.handover_dir, settings.handover_bytes)
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="storage")
+
+    def run[T](self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        """Run blocking work that uses the store."""
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._http.clear()
+        self._link.close()
+
+    def ensure_bucket(self) -> None:
+        with _outages():
+            try:
+                if not self._s3.bucket_exists(self._bucket):
+                    self._s3.make_bucket(self._bucket)
+            except S3Error as error:
+                if error.code != "BucketAlreadyOwnedByYou":
+                    raise
+
+    def owner(self) -> str | None:
+        with _outages():
+            try:
+                with self._s3.get_object(self._bucket, _OWNER, length=100) as reply:
+                    return reply.read().decode(errors="replace")
+            except S3Error as error:
+                if error.code != "NoSuchKey":
+                    raise
+        return None
+
+    def set_owner(self, owner: str) -> None:
+        with _outages():
+            self._s3.put_object(self._bucket, _OWNER, io.BytesIO(owner.encode()), len(owner))
+
+    def check(self) -> None:
+        with _outages():
+            if not self._s3.bucket_exists(self._bucket):
+                raise Unavailable("The bucket does not exist; run `fedgrove migrate`.")
+
+    def put(self, object_id: UUID, body: Body, part: Mapping[str, str] | None = None) -> str:
+        """Store an object, or one part of it, and return its ETag."""
+        with self._request("PUT", object_id, part or {}, body=body) as reply:
+            reply.read()
+        if self._folder and not part:
+            flush_name(self._folder, object_id)
+        return reply.headers["ETag"]
+
+    def begin_parts(self, object_id: UUID) -> str:
+        with self._request("POST", object_id, {"uploads": ""}) as reply:
+            return _answer(reply, "UploadId")
+
+    def join_parts(self, object_id: UUID, upload_id: str, etags: list[str]) -> None:
+        listing = ElementTree.Element("CompleteMultipartUpload")
+        for number, etag in enumerate(etags, 1):
+            part = ElementTree.SubElement(listing, "Part")
+            ElementTree.SubElement(part, "PartNumber").text = str(number)
+            ElementTree.SubElement(part, "ETag").text = etag
+        body = ElementTree.tostring(listing)
+        with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as reply:
+            _answer(reply, "ETag")  # S3 may fail this call after it has sent a 200.
+        if self._folder:
+            flush_name(self._folder, object_id)
+
+    def abandon_parts(self, object_id: UUID, upload_id: str) -> None:
+        with contextlib.suppress(LostObject):
+            self._request("DELETE", object_id, {"uploadId": upload_id}).close()
+
+    def open(self, stored: StoredObject, start: int, stop: int) -> Reply:
+        """Begin to read the bytes `start:stop` of an object."""
+        reply = self._request("GET", stored.id, {}, {"Range": f"bytes={start}-{stop - 1}"})
+        if reply.headers.get("Content-Range") != f"bytes {start}-{stop - 1}/{stored.size}":
+            with reply:  # If the headers were merely cut short, this raises an outage.
+                reply.read_into(memoryview(bytearray(1)))
+            raise LostObject(f"object {stored.id} is not of the size that was stored")
+        return reply
+
+    def pieces(self, stored: StoredObject, span: range) -> Iterator[tuple[int, memoryview]]:
+        """Yield some of an object's bytes with their offsets. Each piece overwrites the last."""
+        buffer = memoryview(bytearray(min(len(span), _PIECE_BYTES)))
+        with self.open(stored, span.start, span.stop) as reply:
+            for offset in span[:: len(buffer)]:
+                reply.read_into(piece := buffer[: span.stop - offset])
+                yield offset, piece
+
+    def delete(self, *object_ids: UUID) -> None:
+        doomed = (DeleteObject(str(object_id)) for object_id in object_ids)
+        with _outages():
+            for failure in self._s3.remove_objects(self._bucket, doomed):
+                # One that the disk has spoilt may never go, and must not hold up the rest.
+                logger.warning("Object %s was not deleted: %s", failure.name, failure.code)
+
+    def object_ids(self) -> Iterator[UUID]:
+        """Yield every object that Fedgrove could have written."""
+        with _outages():
+            for item in self._s3.list_objects(self._bucket, recursive=True):
+                with contextlib.suppress(ValueError):
+                    yield UUID((item.object_name or "").rpartition("/")[2])
+
+    def abandon_idle_parts(self, idle_s: float) -> None:
+        """Drop the parts of objects whose writers died. No listing of objects shows them."""
+        cutoff = datetime.now(UTC) - timedelta(seconds=idle_s)
+        with _outages():
+            # The client has no public call for either listing. One page of this a turn is enough.
+            for begun in self._s3._list_multipart_uploads(self._bucket).uploads:
+                name, upload_id = begun.object_name, begun.upload_id or ""
+                with contextlib.suppress(ValueError, S3Error):  # Not ours, or just finished.
+                    times = (begun.initiated_time, *self._part_times(name, upload_id))
+                    if max(filter(None, times)) < cutoff:
+                        self.abandon_parts(UUID(name), upload_id)
+
+    def _part_times(self, name: str, upload_id: str) -> Iterator[datetime | None]:
+        marker = None
+        while True:  # S3 lists at most 1,000 parts at a time, the oldest first.
+            page = self._s3._list_parts(self._bucket, name, upload_id, part_number_marker=marker)
+            yield from (part.last_modified for part in page.parts)
+            marker = page.next_part_number_marker
+            if not (page.is_truncated and marker):
+                return
+
+    def _request(
+        self,
+        method: str,
+        object_id: UUID,
+        query: Mapping[str, str],
+        headers: Mapping[str, str] | None = None,
+        body: Body = b"",
+    ) -> Reply:
+        # A presigned request leaves its body unsigned, which saves hashing it.
+        url = self._s3.get_presigned_url(
+            method, self._bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
+        )
+        reply = self._link.send(method, urlsplit(url), headers or {}, body)
+        if reply.status < 300:
+            return reply
+        with reply:
+            if reply.status in (404, 416) and b"NoSuchBucket" not in reply.read():
+                raise LostObject(f"object {object_id} is missing or cut short")
+        raise _refused(reply.status)
+
+
+def _answer(reply: Reply, element: str) -> str:
+    with contextlib.suppress(ElementTree.ParseError):
+        if text := ElementTree.fromstring(reply.read().strip()).findtext(f"{{*}}{element}"):
+            return text
+    raise outage(f"no {element} in its answer")
+
+
+def _refused(status: int) -> Unavailable:
+    if status == 507:
+        return Unavailable("The object store is full; ask the operator to make room.", "disk_full")
+    return Unavailable(f"The object store answered {status}; try again shortly.")
+
+
+@contextlib.contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, MinioException) as error:
+        # The cause is named by its type alone, because its text quotes a signed URL.
+        code = error.code if isinstance(error, S3Error) else None
+        raise outage(code or type(error).__name__) from None
