@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from fedgrove import APIConfig, Client, RunBlocked
-from fedgrove_api.operators.sessions import CSRF_HEADER
+from fedgrove_api.auth.sessions import CSRF_HEADER
 from tests.deploy.tools import output
 from tests.deploy.training import connect, make_branch, train_through_restarts
 from tests.support.federation import failure

@@ -13,7 +13,7 @@ from fedgrove_aggregation.findings import refuse
 from fedgrove_aggregation.operations import MUST_MATCH
 from fedgrove_aggregation.plan import Plan, slot_layout
 from fedgrove_aggregation.services import FIXED, Method, method_for
-from fedgrove_aggregator.jobs import Job
+from fedgrove_aggregator.inputs import Job
 from fedgrove_aggregator.payloads import Payload, open_payloads
 from fedgrove_aggregator.windows import WINDOW_BYTES, Inputs, combine
 from fedgrove_backend.federation.branches import RunState

@@ -1,6 +1,6 @@
 """Puts the aggregator together."""
 
-from fedgrove_aggregator.observing import count_from_zero
+from fedgrove_aggregator.telemetry import count_from_zero
 from fedgrove_aggregator.worker import Worker
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.http.host import Service

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 
-from fedgrove_aggregator import jobs, rounds, verdicts
-from fedgrove_aggregator.jobs import Lease
-from fedgrove_aggregator.observing import observed
-from fedgrove_aggregator.verdicts import Failed, Verdict
+from fedgrove_aggregator import commit, inputs, rounds
+from fedgrove_aggregator.commit import Failed, Verdict
+from fedgrove_aggregator.inputs import Lease
+from fedgrove_aggregator.telemetry import observed
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.storage.corruption import check_readable
 from fedgrove_backend.storage.store import LostObject
@@ -35,11 +35,11 @@ class Worker:
         pool, lease_s = self._backend.pool, self._backend.settings.lease_s
         lane_id = event.body.aggregation_id
         try:
-            if lease := await jobs.claim(pool, lane_id, lease_s, _TRUSTED):
+            if lease := await inputs.claim(pool, lane_id, lease_s, _TRUSTED):
                 await self._hold(lease)
-            elif await jobs.attempts_made(pool, lane_id) in _SUSPECT:
+            elif await inputs.attempts_made(pool, lane_id) in _SUSPECT:
                 async with self._suspect:
-                    if lease := await jobs.claim(pool, lane_id, lease_s, _SUSPECT):
+                    if lease := await inputs.claim(pool, lane_id, lease_s, _SUSPECT):
                         await self._hold(lease)
         except OUTAGES as outage:  # The sweeper announces the lane again.
             logger.warning("Aggregation %s must wait for a server: %r", lane_id, outage)
@@ -51,7 +51,7 @@ class Worker:
         try:
             while not (await asyncio.wait([work], timeout=lease_s / 4))[0]:
                 with contextlib.suppress(*OUTAGES):
-                    if not await jobs.renew(pool, lease, lease_s):
+                    if not await inputs.renew(pool, lease, lease_s):
                         return
             work.result()
         except OUTAGES:
@@ -76,25 +76,25 @@ class Worker:
         """Keep trying, or an outage of the database would count against the lane."""
         while True:
             with contextlib.suppress(*OUTAGES):
-                return await jobs.give_back(self._backend.pool, lease)
+                return await inputs.give_back(self._backend.pool, lease)
             await asyncio.sleep(0.5)
 
     async def _give_back(self, lease: Lease) -> None:
         with contextlib.suppress(*OUTAGES):
-            await jobs.give_back(self._backend.pool, lease)
+            await inputs.give_back(self._backend.pool, lease)
 
     async def _work(self, lease: Lease) -> None:
-        job = await jobs.load(self._backend.pool, lease)
+        job = await inputs.load(self._backend.pool, lease)
         if job is None:
             return
         async with observed(self._backend.pool, lease, job):
             verdict = await self._judge(lease, job)
             with traces.span("commit"):
-                await verdicts.record(self._backend.outbox, lease, verdict)
+                await commit.record(self._backend.outbox, lease, verdict)
             outcome = type(verdict).__name__.lower()
             logger.info("Aggregation %s has its verdict: %s", lease.lane_id, outcome)
 
-    async def _judge(self, lease: Lease, job: jobs.Job) -> Verdict:
+    async def _judge(self, lease: Lease, job: inputs.Job) -> Verdict:
         if lease.attempt > MAX_ATTEMPTS:
             return Failed(
                 f"{MAX_ATTEMPTS} workers in turn died or failed on this round; their logs have the "
@@ -108,7 +108,7 @@ class Worker:
                 "if its next round fails too, the run's own state is lost, and it must be stopped."
             )
 
-    async def _aggregate(self, job: jobs.Job) -> Verdict:
+    async def _aggregate(self, job: inputs.Job) -> Verdict:
         store, run = self._backend.store, job.branch.run
         try:
             return await rounds.aggregate(store, job)

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from fedgrove_api import metrics, progress
 from fedgrove_api.dashboard import routes as dashboard
+from fedgrove_api.leaves import downloads, metrics, progress, upload
 from fedgrove_api.operators import (
     accounts,
     aggregations,
@@ -16,10 +16,8 @@ from fedgrove_api.operators import (
     runs,
     trees,
 )
-from fedgrove_api.results import downloads
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_api.results.outcomes import Outcomes
-from fedgrove_api.uploads import receiving
 from fedgrove_backend.backend import Backend, every
 from fedgrove_backend.http.host import Service
 
@@ -27,7 +25,7 @@ from fedgrove_backend.http.host import Service
 def build(backend: Backend) -> Service:
     cache, outcomes = ResultCache(backend), Outcomes(backend)
     routers: list[APIRouter] = [
-        receiving.router(backend, outcomes, cache),
+        upload.router(backend, outcomes, cache),
         downloads.router(backend, outcomes, cache),
         progress.router,
         metrics.router,

@@ -5,7 +5,7 @@ from uuid import UUID
 from fastapi import Response
 
 from fedgrove_api.dashboard.pages import SignedIn, page_router
-from fedgrove_api.dashboard.slices import older
+from fedgrove_api.dashboard.paging import older
 from fedgrove_api.operators import accounts, keys
 from fedgrove_schema.accounts import MIN_PASSWORD
 from fedgrove_schema.operator_api import MAX_PAGE

@@ -11,10 +11,10 @@ from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field
 
-from fedgrove_api.dashboard.entries import FAMILIES, sentence
+from fedgrove_api.dashboard.audit_sentences import FAMILIES, sentence
 from fedgrove_api.dashboard.pages import SignedIn, Visit, page_router
-from fedgrove_api.dashboard.places import AtBranch, AtTree
-from fedgrove_api.dashboard.slices import older
+from fedgrove_api.dashboard.paging import older
+from fedgrove_api.dashboard.visits import AtBranch, AtTree
 from fedgrove_api.operators import audit
 from fedgrove_api.operators.audit import AuditFilter, Place
 from fedgrove_schema.model import Model, Name

@@ -9,7 +9,7 @@ from fastapi import Response
 from fedgrove_aggregation.bundles import suggested_operation
 from fedgrove_aggregation.operations import OPERATIONS
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.places import AtBranch
+from fedgrove_api.dashboard.visits import AtBranch
 from fedgrove_api.dashboard.wording import count, listing
 from fedgrove_api.operators.fields import latest_layouts
 from fedgrove_schema.layout import FIXED_PREFIX, RESERVED_NAMES, Field, name_order

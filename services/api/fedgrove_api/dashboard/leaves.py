@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import Response
 
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.places import AtBranch
-from fedgrove_api.dashboard.slices import PageNumber, Slice
+from fedgrove_api.dashboard.paging import PageNumber, Slice
+from fedgrove_api.dashboard.visits import AtBranch
 
 router = page_router()
 

@@ -13,10 +13,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
+from fedgrove_api.auth.access import Caller, signed_in
+from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_api.dashboard import assets, wording
-from fedgrove_api.operators.access import Caller, signed_in
-from fedgrove_api.operators.sessions import CSRF_HEADER, SessionCookie
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.http.responses import as_problem
 from fedgrove_schema.problems import Problem, Unauthorized

@@ -10,8 +10,8 @@ from isal.isal_zlib import crc32
 from fedgrove_aggregation import bundles
 from fedgrove_aggregation.bundles import ColumnStatistics, suggested_operation
 from fedgrove_api.dashboard import wording
-from fedgrove_api.dashboard.places import BranchVisit
-from fedgrove_api.dashboard.slices import Slice
+from fedgrove_api.dashboard.paging import Slice
+from fedgrove_api.dashboard.visits import BranchVisit
 from fedgrove_api.results import records
 from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, fixed_operation

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Response
 
 from fedgrove_api.dashboard import refusals, results
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.places import AtBranch, BranchVisit
-from fedgrove_api.dashboard.slices import PageNumber, Slice, older
+from fedgrove_api.dashboard.paging import PageNumber, Slice, older
 from fedgrove_api.dashboard.trends import by_metric
+from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
 from fedgrove_api.operators import aggregations
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_schema.operator_api import Aggregation

@@ -7,8 +7,8 @@ from fastapi import Query, Response
 
 from fedgrove_api.dashboard import results, rounds, trends
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.places import AtBranch, BranchVisit
 from fedgrove_api.dashboard.trends import Span
+from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
 from fedgrove_schema.model import Model
 from fedgrove_schema.operator_api import Leaf
 from fedgrove_schema.services import PerField

@@ -5,10 +5,10 @@ import json
 from fastapi import Response
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from fedgrove_api.dashboard import services, wording
+from fedgrove_api.dashboard import settings_form, wording
 from fedgrove_api.dashboard.pages import SignedIn, page_router
-from fedgrove_api.dashboard.places import AtBranch, AtTree
 from fedgrove_api.dashboard.sign_in import OwnPage
+from fedgrove_api.dashboard.visits import AtBranch, AtTree
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import JsonObject, Model
 from fedgrove_schema.services import SERVICE
@@ -56,8 +56,8 @@ async def check(draft: _Draft, _: SignedIn, __: OwnPage) -> Reply[_Verdict]:
 
 def _form(values: dict[str, JsonValue], shared: JsonObject) -> dict[str, object]:
     return {
-        "services": services.services(),
-        "pacing": services.pacing(),
+        "services": settings_form.services(),
+        "pacing": settings_form.pacing(),
         "values": values,
         "shared": json.dumps(shared, indent=2, ensure_ascii=False) if shared else "",
     }

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import Depends, Query, Request, Response
 from pydantic import Field
 
+from fedgrove_api.auth import passwords
+from fedgrove_api.auth.sessions import SessionCookie
 from fedgrove_api.context import Servers
 from fedgrove_api.dashboard.pages import AnyPage, page_router
-from fedgrove_api.operators import passwords
-from fedgrove_api.operators.sessions import SessionCookie
 from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import Model

@@ -7,8 +7,8 @@ from uuid import UUID
 from fastapi import Response
 
 from fedgrove_api.dashboard.pages import SignedIn, page_router
-from fedgrove_api.dashboard.places import AtTree
-from fedgrove_api.dashboard.slices import older
+from fedgrove_api.dashboard.paging import older
+from fedgrove_api.dashboard.visits import AtTree
 from fedgrove_api.operators import members, trees
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import ROLES

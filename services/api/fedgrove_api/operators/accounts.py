@@ -6,10 +6,10 @@ from uuid import UUID
 
 from fastapi import APIRouter, Depends, Query, Request
 
+from fedgrove_api.auth import passwords
+from fedgrove_api.auth.access import Caller, Operator
 from fedgrove_api.context import PREFIX, Limit, Origin, Servers
-from fedgrove_api.operators import passwords
-from fedgrove_api.operators.access import Caller, Operator
-from fedgrove_api.operators.paging import newest_first
+from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.db.pool import one_row

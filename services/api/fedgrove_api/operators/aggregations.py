@@ -4,9 +4,9 @@ from uuid import UUID
 
 from fastapi import APIRouter, Response
 
+from fedgrove_api.auth.access import OwnBranch
 from fedgrove_api.context import PREFIX, Limit, Servers
-from fedgrove_api.operators.access import OwnBranch
-from fedgrove_api.operators.paging import newest_first
+from fedgrove_api.paging import newest_first
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Aggregation

@@ -6,8 +6,8 @@ from uuid import UUID
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, Field
 
+from fedgrove_api.auth.access import Operator, OwnBranch, OwnTree
 from fedgrove_api.context import PREFIX, Servers
-from fedgrove_api.operators.access import Operator, OwnBranch, OwnTree
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import Model, Name

@@ -9,10 +9,10 @@ from pydantic import AwareDatetime, ValidationError
 
 from fedgrove_aggregation.findings import name_fields
 from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_api.auth.access import Grant, Operator, OwnBranch, OwnTree
 from fedgrove_api.context import PREFIX, Limit, Servers
-from fedgrove_api.operators.access import Grant, Operator, OwnBranch, OwnTree
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
-from fedgrove_api.operators.paging import newest_first
+from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable, one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches

@@ -3,7 +3,7 @@
 import tenacity
 from asyncpg import DeadlockDetectedError
 
-from fedgrove_api.operators.access import Grant
+from fedgrove_api.auth.access import Grant
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches
 from fedgrove_schema.events import TokensRetired

@@ -7,8 +7,8 @@ from fastapi import APIRouter
 
 from fedgrove_aggregation.bundles import suggested_operation
 from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_api.auth.access import Operator, OwnBranch
 from fedgrove_api.context import PREFIX, Servers
-from fedgrove_api.operators.access import Operator, OwnBranch
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.federation import branches, layouts
 from fedgrove_schema.layout import Layout, name_order

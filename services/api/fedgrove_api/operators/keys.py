@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.accounts import ManagedAccount
-from fedgrove_api.operators.paging import newest_first
+from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
 from fedgrove_schema.accounts import ApiKey, IssuedKey, NewKey

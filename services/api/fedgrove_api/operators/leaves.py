@@ -4,9 +4,9 @@ from uuid import UUID
 
 from fastapi import APIRouter
 
+from fedgrove_api.auth.access import Grant, OwnBranch
 from fedgrove_api.context import PREFIX, Limit, Origin, Servers
-from fedgrove_api.operators.access import Grant, OwnBranch
-from fedgrove_api.operators.paging import newest_first
+from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction

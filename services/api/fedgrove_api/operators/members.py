@@ -4,9 +4,9 @@ from uuid import UUID
 
 from fastapi import APIRouter
 
+from fedgrove_api.auth.access import Grant, OwnTree
+from fedgrove_api.auth.passwords import login_of
 from fedgrove_api.context import PREFIX, Servers
-from fedgrove_api.operators.access import Grant, OwnTree
-from fedgrove_api.operators.passwords import login_of
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
+from fedgrove_api.auth.access import OwnBranch
 from fedgrove_api.context import PREFIX, Servers
-from fedgrove_api.operators.access import OwnBranch
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches
 from fedgrove_backend.federation.branches import BranchState

@@ -4,10 +4,10 @@ from uuid import UUID
 
 from fastapi import APIRouter
 
+from fedgrove_api.auth.access import Grant, Operator, OwnTree
 from fedgrove_api.context import PREFIX, Limit, Servers
-from fedgrove_api.operators.access import Grant, Operator, OwnTree
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
-from fedgrove_api.operators.paging import newest_first
+from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.federation import audit
 from fedgrove_schema.leaf_api import Reply

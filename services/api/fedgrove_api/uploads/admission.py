@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from fedgrove_aggregation.checks import differences
-from fedgrove_api.uploads.intake import Contents
+from fedgrove_api.uploads.decoding import Contents
 from fedgrove_backend.auth.leaves import Leaf, require_current
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.events.outbox import Outbox, Transaction

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedgrove_aggregator.jobs import Lease
+from fedgrove_aggregator.inputs import Lease
 from fedgrove_aggregator.rounds import Combined
 from fedgrove_backend.events.outbox import Outbox, Transaction
 from fedgrove_backend.federation import audit, branches, lanes, layouts

@@ -11,7 +11,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
-from fedgrove_api.uploads.turns import Turn
+from fedgrove_api.uploads.read_slots import Turn
 from fedgrove_backend.http.body_limit import STREAMED
 from fedgrove_backend.http.json_limits import check_json
 from fedgrove_backend.settings import Settings

@@ -6,8 +6,8 @@ from uuid import UUID
 from fastapi import APIRouter
 from pydantic_core import from_json, to_json
 
+from fedgrove_api.auth.access import OwnBranch
 from fedgrove_api.context import PREFIX, Limit, Position, Servers
-from fedgrove_api.operators.access import OwnBranch
 from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.http.json_limits import check_json

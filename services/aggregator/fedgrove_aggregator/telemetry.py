@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from opentelemetry import trace
 
-from fedgrove_aggregator.jobs import Job, Lease
+from fedgrove_aggregator.inputs import Job, Lease
 from fedgrove_backend.backend import OUTAGES
 from fedgrove_backend.db.pool import Pool
 from fedgrove_backend.telemetry import metrics, round_traces, traces

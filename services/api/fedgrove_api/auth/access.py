@@ -6,8 +6,8 @@ from uuid import UUID
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie
 from fedgrove_api.context import Servers
-from fedgrove_api.operators.sessions import CSRF_HEADER, SessionCookie
 from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import ROLES, Role

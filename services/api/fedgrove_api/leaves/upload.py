@@ -11,10 +11,10 @@ from fedgrove_api.context import PREFIX, Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, require_started
-from fedgrove_api.uploads.declared import Declared
-from fedgrove_api.uploads.form import Form
-from fedgrove_api.uploads.intake import Intake
-from fedgrove_api.uploads.turns import AT_ONCE, Turn
+from fedgrove_api.uploads.decoding import Intake
+from fedgrove_api.uploads.integrity import Declared
+from fedgrove_api.uploads.multipart import Form
+from fedgrove_api.uploads.read_slots import AT_ONCE, Turn
 from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.db.batching import Batcher

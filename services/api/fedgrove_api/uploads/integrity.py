@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from uuid import UUID
 
-from fedgrove_api.uploads.form import too_large
+from fedgrove_api.uploads.multipart import too_large
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.leaf_api import UploadMetadata
 from fedgrove_schema.problems import Invalid

@@ -7,10 +7,10 @@ from uuid import UUID
 
 from fastapi import Depends
 
+from fedgrove_api.auth.access import Grant, branch_grant, tree_grant
 from fedgrove_api.dashboard import refusals
 from fedgrove_api.dashboard.pages import SignedIn, Unchanged, Visit
 from fedgrove_api.operators import branches, leaves, trees
-from fedgrove_api.operators.access import Grant, branch_grant, tree_grant
 from fedgrove_backend.db.pool import one_row
 from fedgrove_schema.operator_api import Branch, Leaf
 

@@ -1,0 +1,1 @@
+"""Who an operator is: accounts, passwords, API keys, sessions and roles."""
