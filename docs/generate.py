@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 import fedgrove
-from fedgrove_aggregation.findings import REMEDIES
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
+from fedgrove_aggregation.refusals.messages import REMEDIES
 from fedgrove_backend.settings import Settings
 from fedgrove_cli.main import app
 from fedgrove_schema.services import Service

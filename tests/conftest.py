@@ -76,4 +76,4 @@ def cli(stack, tmp_path):
 @pytest.fixture
 def patient_sdk(monkeypatch):
     """The server's last answer is awaited past a timeout, however busy the machine is."""
-    monkeypatch.setattr("fedgrove.transport._GRACE_S", 60)
+    monkeypatch.setattr("fedgrove._http.transport._GRACE_S", 60)

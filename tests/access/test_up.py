@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from fedgrove import Operator, Unauthorized
-from fedgrove_local.parts import signal_when_orphaned
+from fedgrove_local.spawning import signal_when_orphaned
 from tests.support.command import FEDGROVE
 from tests.support.federation import data
 from tests.support.visitor import Visitor

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from fedgrove_aggregation.blocks import Block, Combiner
 from fedgrove_aggregation.bundles import suggested_operation
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_aggregation.plan import Plan, Recipe
 from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import Field, Layout

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from fedgrove_aggregation.variances import pooled_variance
+from fedgrove_aggregation.operations.variances import pooled_variance
 from tests.support.federation import npz
 
 SIZES = [(5, 9), (300, 40, 1000), (1, 2000, 0, 17)]

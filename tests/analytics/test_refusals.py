@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fedgrove import RoundRefused, RunBlocked
-from fedgrove_aggregation.checks import Lane
-from fedgrove_aggregation.findings import Sender, refuse
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
+from fedgrove_aggregation.refusals.layout_checks import Lane
+from fedgrove_aggregation.refusals.messages import Sender, refuse
 from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import Field, Layout
 from tests.support.federation import npz

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from fedgrove import InvalidInput
 from fedgrove.analytics.labels import label, label_counts
-from fedgrove_cli.describe.cells import parse
-from fedgrove_cli.describe.tables import Form, read
+from fedgrove.tables.cells import parse
+from fedgrove.tables.files import Form, read
 
 CLEAN = "id,age,chol,ward\na,63,1233.5,Süd\nb,?,0,Süd\nc,41,204.25,2\nd,,0.0,\n"
 EXPECTED = {"age": ([41, 63], 2), "chol": ([204.25, 1233.5], 2), "ward": ({"Süd": 2, "2": 1}, 1)}

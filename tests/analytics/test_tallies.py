@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedgrove_aggregation.tallies import (
+from fedgrove_aggregation.operations.tallies import (
     FEW_AFTER,
     FEW_BEFORE,
     HIDDEN,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
 from tests.dashboard.steps import dialog, expect_toast, fields, press, row, selector
 from tests.support.federation import data, npz
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from benchmarks.dashboard import HISTORY
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_schema.services import SERVICE
 from tests.dashboard.site import FORMULA, MARKUP, Site
 from tests.dashboard.steps import report

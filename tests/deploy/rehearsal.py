@@ -18,7 +18,7 @@ import httpx
 from dnslib import QTYPE, RR, A
 from dnslib.server import DNSLogger, DNSServer
 
-from fedgrove_local.parts import signal_when_orphaned
+from fedgrove_local.spawning import signal_when_orphaned
 from fedgrove_schema.operator_api import OperatorAccess
 from tests.deploy.manifests import SERVICES
 from tests.deploy.tools import ROOT, output, tool

@@ -14,10 +14,10 @@ import asyncpg
 from fedgrove_local.folder import DataFolder, Secrets
 from fedgrove_local.install import POSTGRES_MAJOR, install_servers
 from fedgrove_local.minio import MinIO
-from fedgrove_local.parts import Part, accepts
 from fedgrove_local.ports import free_port
 from fedgrove_local.postgres import Postgres
 from fedgrove_local.rabbitmq import RabbitMQ
+from fedgrove_local.spawning import Part, accepts
 from fedgrove_local.supervisor import Supervisor
 from tests.deploy.certificates import Certificates
 from tests.deploy.tools import tool

@@ -12,8 +12,8 @@ import pytest
 
 from fedgrove import APIConfig, Client, RunBlocked
 from fedgrove_local.background import background_stack
-from fedgrove_local.parts import signal_when_orphaned
 from fedgrove_local.ports import LOOPBACK, free_port
+from fedgrove_local.spawning import signal_when_orphaned
 from tests.deploy.certificates import Certificates
 from tests.deploy.tools import tool
 from tests.deploy.training import Pair, connect, make_branch

@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from fedgrove import APIConfig, Client
 from fedgrove.errors import Unreachable
 from fedgrove_local.background import background_stack
-from fedgrove_local.entrance import Entrance
+from fedgrove_local.endpoint import Entrance
 from fedgrove_local.errors import StackError
 from tests.deploy.certificates import Certificates
 from tests.support.command import Command

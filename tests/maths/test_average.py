@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fedgrove_aggregation.means import average
+from fedgrove_aggregation.operations.means import average
 
 WEIGHTS = st.lists(st.integers(1, 10**6) | st.floats(1e-30, 1e30), min_size=1, max_size=6)
 FLOATS = st.sampled_from(["f2", "f4", "f8"])

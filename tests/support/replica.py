@@ -7,8 +7,8 @@ import threading
 
 import httpx
 
-from fedgrove_local.parts import signal_when_orphaned
 from fedgrove_local.ports import LOOPBACK, free_port
+from fedgrove_local.spawning import signal_when_orphaned
 from fedgrove_local.stack import FEDGROVE
 from tests.support.federation import api
 from tests.support.waiting import START_S, eventually

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fedgrove import APIConfig, Client, InvalidInput, Operator, Unreachable, transport
+from fedgrove import APIConfig, Client, InvalidInput, Operator, Unreachable
+from fedgrove._http import transport
 from tests.deploy.certificates import Certificates
 from tests.support.network import Front, Tunnel
 from tests.support.waiting import eventually

@@ -11,11 +11,11 @@ import platformdirs
 from filelock import FileLock, Timeout
 from pydantic import Field
 
-from fedgrove.saving import replacing
 from fedgrove_local.errors import StackError
 from fedgrove_local.processes import Process
 from fedgrove_schema.model import Model
 from fedgrove_schema.operator_api import OperatorAccess
+from fedgrove_system.atomic_files import replacing
 
 _UNFINISHED = "unfinished-restore"
 

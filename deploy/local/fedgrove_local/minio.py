@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fedgrove_local.folder import DataFolder
 from fedgrove_local.minio_upkeep import keep_tidy
-from fedgrove_local.parts import Part, answers, server_env
 from fedgrove_local.ports import LOOPBACK
+from fedgrove_local.spawning import Part, answers, server_env
 from fedgrove_local.supervisor import Supervisor
 
 ACCESS_KEY = "fedgrove"

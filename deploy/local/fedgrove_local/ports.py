@@ -5,7 +5,7 @@ import random
 import socket
 
 from fedgrove_local.errors import StackError
-from fedgrove_schema.loopback import socket_options
+from fedgrove_system.loopback import socket_options
 
 LOOPBACK = "127.0.0.1"
 # Below the ports that outgoing connections take, so none is taken while its server restarts.

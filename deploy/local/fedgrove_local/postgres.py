@@ -11,8 +11,8 @@ from pathlib import Path
 
 from fedgrove_local.folder import DataFolder
 from fedgrove_local.install import POSTGRES_MAJOR
-from fedgrove_local.parts import Part, server_env
 from fedgrove_local.ports import LOOPBACK
+from fedgrove_local.spawning import Part, server_env
 from fedgrove_local.supervisor import Supervisor
 
 _USER = "fedgrove"

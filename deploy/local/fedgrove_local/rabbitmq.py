@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from fedgrove_local.folder import DataFolder, Secrets, write_private
-from fedgrove_local.parts import Part, accepts, server_env
 from fedgrove_local.ports import LOOPBACK
+from fedgrove_local.spawning import Part, accepts, server_env
 from fedgrove_local.supervisor import Supervisor
 
 _USER = "fedgrove"

@@ -14,12 +14,12 @@ from typing import Any
 import psutil
 
 from fedgrove_local import discovery, logs, minio, ports, postgres, welcome
-from fedgrove_local.entrance import Entrance
+from fedgrove_local.endpoint import Entrance
 from fedgrove_local.folder import DataFolder, Running
 from fedgrove_local.install import install_servers
-from fedgrove_local.parts import Part, answers
 from fedgrove_local.processes import Process, end_leftovers
 from fedgrove_local.rabbitmq import RabbitMQ
+from fedgrove_local.spawning import Part, answers
 from fedgrove_local.supervisor import Supervisor
 from fedgrove_schema.operator_api import OperatorAccess
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from fedgrove_local.errors import StackError
-from fedgrove_local.parts import Part, Probe
 from fedgrove_local.processes import Process
+from fedgrove_local.spawning import Part, Probe
 
 logger = logging.getLogger(__name__)
 

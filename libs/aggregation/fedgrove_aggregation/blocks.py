@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_aggregation.means import weighted_mean
+from fedgrove_aggregation.operations.means import weighted_mean
 from fedgrove_aggregation.plan import Recipe, slot_dtype
 from fedgrove_aggregation.steps import ServerStep
 from fedgrove_schema.layout import Array

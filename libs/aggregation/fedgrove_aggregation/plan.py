@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_aggregation.operations import Operation
+from fedgrove_aggregation.operations.catalog import Operation
 from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import DType, Field, Layout, name_order
 

@@ -4,10 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import assert_never
 
-from fedgrove_aggregation.operations import AVERAGE, MEDIAN, OPERATIONS, Operation, trimmed_mean
+from fedgrove_aggregation.operations.catalog import (
+    AVERAGE,
+    MEDIAN,
+    OPERATIONS,
+    Operation,
+    trimmed_mean,
+)
+from fedgrove_aggregation.operations.tallies import TALLY
 from fedgrove_aggregation.optimizers import build_optimizer
 from fedgrove_aggregation.steps import MetaStep, OptimizerStep, ServerStep
-from fedgrove_aggregation.tallies import TALLY
 from fedgrove_schema import services
 from fedgrove_schema.layout import fixed_operation
 

@@ -12,8 +12,8 @@ from fedgrove_cli.connection import choose, matching, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
 from fedgrove_cli.output import cell, fail, report, show
 lazy from fedgrove import Credentials, InvalidInput, Operator
-lazy from fedgrove.saving import replacing
 lazy from fedgrove_schema.operator_api import Branch, Leaf, LeafCredentials
+lazy from fedgrove_system.atomic_files import replacing
 
 app = typer.Typer(name="leaf", help="The sites of a branch.", no_args_is_help=True)
 

@@ -10,7 +10,7 @@ from fedgrove_cli import doctor
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import fail, show
 lazy from fedgrove_local import discovery, stack
-lazy from fedgrove_local.entrance import Entrance
+lazy from fedgrove_local.endpoint import Entrance
 lazy from fedgrove_local.folder import DataFolder
 
 app = typer.Typer()

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fedgrove.errors import InvalidInput
-from fedgrove.saving import replacing
 from fedgrove_schema.archive import npy
 from fedgrove_schema.archive.reader import ArchiveReader, Entry
 from fedgrove_schema.archive.writer import ArchiveWriter, archive_bytes
@@ -24,6 +23,7 @@ from fedgrove_schema.layout import (
     name_order,
 )
 from fedgrove_schema.problems import BadArchive
+from fedgrove_system.atomic_files import replacing
 
 #: A model as its layers in order, or any arrays by name.
 type Weights = Sequence[Any] | Mapping[str, Any]

@@ -11,13 +11,13 @@ from typing import Any, Self, get_args, overload
 import numpy as np
 
 from fedgrove import archives
+from fedgrove._http.transport import Call, Deadline, Transport
 from fedgrove.archives import Archive, Weights
 from fedgrove.config import APIConfig, Credentials, RunConfig, StrPath
 from fedgrove.errors import InvalidInput
 from fedgrove.notices import ResultQueue
 from fedgrove.presence import Presence
 from fedgrove.rounds import Rounds, as_id, warn_stale
-from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array, PayloadKind
 from fedgrove_schema.leaf_api import MetricsMode, Progress, ResultInfo

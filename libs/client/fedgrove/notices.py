@@ -4,9 +4,9 @@ import queue
 import threading
 from collections import deque
 
+from fedgrove._http.transport import Call, Deadline, Transport
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
-from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.events import ResultReady
 from fedgrove_schema.leaf_api import MAX_NOTICES, Notices, Outcome
 

@@ -9,11 +9,12 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
-from fedgrove import archives, transfers
+from fedgrove import archives
+from fedgrove._http import transfers
+from fedgrove._http.transport import Call, Transport
 from fedgrove.config import APIConfig, StrPath, read_json_object
 from fedgrove.errors import InvalidInput
 from fedgrove.rounds import as_id
-from fedgrove.transport import Call, Transport
 from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, Member, Role, SignInLink
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array

@@ -7,9 +7,9 @@ import threading
 import weakref
 from contextlib import closing, suppress
 
+from fedgrove._http.transport import Call, Deadline, Transport
 from fedgrove.config import APIConfig
 from fedgrove.errors import FedgroveError, Unauthorized
-from fedgrove.transport import Call, Deadline, Transport
 from fedgrove_schema.leaf_api import Progress
 
 #: A leaf is shown as connected for 40 s after a request.

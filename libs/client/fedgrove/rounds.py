@@ -7,7 +7,8 @@ from datetime import datetime
 from functools import partial
 from uuid import UUID
 
-from fedgrove import transfers
+from fedgrove._http import transfers
+from fedgrove._http.transport import Call, Deadline, Response, Transport
 from fedgrove.archives import Archive
 from fedgrove.config import RunConfig
 from fedgrove.errors import InvalidInput, RunBlocked, StaleUpdateWarning
@@ -15,7 +16,6 @@ from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.presence import may_hold_latest
 from fedgrove.progress import Reminder
 from fedgrove.tracing import traced
-from fedgrove.transport import Call, Deadline, Response, Transport
 from fedgrove_schema.leaf_api import (
     RESULT_HEADER,
     Notices,

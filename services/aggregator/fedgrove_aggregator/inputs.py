@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
-from fedgrove_aggregation.findings import Sender
+from fedgrove_aggregation.refusals.messages import Sender
 from fedgrove_backend.db.pool import Pool
 from fedgrove_backend.federation import branches, layouts
 from fedgrove_backend.federation.branches import BranchState

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_aggregation.blocks import Combiner
-from fedgrove_aggregation.checks import Lane
-from fedgrove_aggregation.faults import Faults
-from fedgrove_aggregation.findings import refuse
-from fedgrove_aggregation.operations import MUST_MATCH
+from fedgrove_aggregation.operations.catalog import MUST_MATCH
 from fedgrove_aggregation.plan import Plan, slot_layout
+from fedgrove_aggregation.refusals.layout_checks import Lane
+from fedgrove_aggregation.refusals.messages import refuse
+from fedgrove_aggregation.refusals.value_checks import Faults
 from fedgrove_aggregation.services import FIXED, Method, method_for
 from fedgrove_aggregator.inputs import Job
 from fedgrove_aggregator.payloads import Payload, open_payloads

@@ -11,8 +11,8 @@ from itertools import chain, cycle
 import numpy as np
 
 from fedgrove_aggregation.blocks import Block, Combiner
-from fedgrove_aggregation.faults import Faults
 from fedgrove_aggregation.plan import Plan, Segment, slot_dtype
+from fedgrove_aggregation.refusals.value_checks import Faults
 from fedgrove_aggregator.payloads import Payload, extents
 from fedgrove_backend.storage.store import ObjectStore
 from fedgrove_schema.layout import Array, DType

@@ -15,7 +15,6 @@ import asyncpg
 from minio import Minio
 from minio.error import S3Error
 
-from fedgrove.saving import replacing
 from fedgrove_backend.db.pool import BACKUP_LOCK
 from fedgrove_backend.storage.store import StoredObject
 from fedgrove_local.backups import servers
@@ -23,6 +22,7 @@ from fedgrove_local.backups.contents import DATABASE, MANIFEST, OBJECTS, Checksu
 from fedgrove_local.backups.servers import BUCKET, Servers
 from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder
+from fedgrove_system.atomic_files import replacing
 
 _NEEDED_OBJECTS = """
     SELECT jsonb_build_object('id', u.id, 'size', size, 'crc', crc)

@@ -18,8 +18,8 @@ from fedgrove_local import minio, ports, postgres
 from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder
 from fedgrove_local.install import install_servers
-from fedgrove_local.parts import server_env
 from fedgrove_local.processes import end_leftovers
+from fedgrove_local.spawning import server_env
 from fedgrove_local.supervisor import Supervisor
 
 BUCKET: str = (

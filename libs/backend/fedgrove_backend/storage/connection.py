@@ -16,8 +16,8 @@ from urllib3.util import wait_for_read
 from urllib3.util.connection import create_connection
 
 from fedgrove_backend.storage.spool import Spool
-from fedgrove_schema.loopback import socket_options
 from fedgrove_schema.problems import Unavailable
+from fedgrove_system.loopback import socket_options
 
 _CONNECT_S, _SILENCE_S = 3, 20
 _MOST_IDLE = 40

@@ -10,7 +10,7 @@ from pathlib import Path
 from uuid import UUID
 
 from fedgrove_backend.storage.connection import outage
-from fedgrove_schema.folders import flush_folder
+from fedgrove_system.fsync import flush_folder
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from fedgrove_cli.output import fail, print_json, report
 lazy from fedgrove import AnalyticsWarning, Client
 lazy from fedgrove.analytics import federated, job
 lazy from fedgrove.analytics.question import Question
-lazy from fedgrove_cli.describe import pictures, rehearsal, tables
+lazy from fedgrove.tables import files
+lazy from fedgrove_cli.describe import pictures, rehearsal
 
 app = typer.Typer()
 
@@ -106,8 +107,8 @@ def describe(
             exact=exact,
             min_count=min_count,
         )
-        form = tables.Form(_listed(names), sheet, encoding, decimal and decimal.value)
-        table = tables.read(file, measured, counted, missing or [], form)
+        form = files.Form(_listed(names), sheet, encoding, decimal and decimal.value)
+        table = files.read(file, measured, counted, missing or [], form)
         if dry_run:
             accounts = job.rehearse(table, question)
             return print_json(accounts) if as_json else rehearsal.show(accounts)

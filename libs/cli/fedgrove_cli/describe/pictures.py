@@ -9,7 +9,7 @@ lazy from matplotlib.figure import Figure
 
 from fedgrove.analytics.description import Categories, Description, Numbers, printable
 from fedgrove.errors import InvalidInput
-from fedgrove.saving import replacing
+from fedgrove_system.atomic_files import replacing
 
 _ACROSS, _MOST_BARS = 3, 20
 

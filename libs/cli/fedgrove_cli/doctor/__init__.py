@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fedgrove_cli.connection import named_server
-from fedgrove_cli.doctor.findings import Finding
+from fedgrove_cli.doctor.check_result import Finding
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import cell, print_json
 lazy from fedgrove import APIConfig, Credentials

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from fedgrove import APIConfig, Credentials, Operator
+from fedgrove._http.transport import Call, Transport
 from fedgrove.errors import FedgroveError
-from fedgrove.transport import Call, Transport
-from fedgrove_cli.doctor.findings import Finding
+from fedgrove_cli.doctor.check_result import Finding
 from fedgrove_cli.doctor.route import Route, no_websocket
 from fedgrove_schema.leaf_api import Progress, Ticket
 from fedgrove_schema.operator_api import Branch

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from fedgrove import APIConfig, routing
-from fedgrove_cli.doctor.findings import Finding
+from fedgrove import APIConfig
+from fedgrove._http import routing
+from fedgrove_cli.doctor.check_result import Finding
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Failure
 

@@ -14,7 +14,7 @@ from fedgrove_backend.db import pool as database
 from fedgrove_backend.federation import backlog
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage.writer import ObjectWriter
-from fedgrove_cli.doctor.findings import Finding
+from fedgrove_cli.doctor.check_result import Finding
 from fedgrove_cli.serving import read_settings
 
 _TIMEOUT_S = 20

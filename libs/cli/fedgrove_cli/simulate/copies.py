@@ -15,8 +15,8 @@ from typing import IO, TextIO
 
 from fedgrove import InvalidInput
 from fedgrove_local.folder import write_private
-from fedgrove_local.parts import signal_when_orphaned
 from fedgrove_local.simulation import Trial
+from fedgrove_local.spawning import signal_when_orphaned
 
 _GRACE_S = 5
 _PRINTING = threading.Lock()

@@ -11,7 +11,7 @@ from fedgrove.analytics.description import Categories
 from fedgrove.analytics.messages import Dialogue, Part, integer
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.records import HeldCategories
-from fedgrove_aggregation.tallies import HIDDEN, as_tallies, running_totals
+from fedgrove_aggregation.operations.tallies import HIDDEN, as_tallies, running_totals
 from fedgrove_schema.layout import Array
 
 _SLOTS_PER_NAME, _MOST_SLOTS = 4, 16384

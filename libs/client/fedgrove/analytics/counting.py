@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedgrove_aggregation.tallies import running_totals
+from fedgrove_aggregation.operations.tallies import running_totals
 from fedgrove_schema.layout import Array
 
 

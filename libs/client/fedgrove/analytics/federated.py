@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from fedgrove._http.transport import Deadline
 from fedgrove.analytics.description import Description
 from fedgrove.analytics.job import Result, Upload, run, warn_of_withheld
 from fedgrove.analytics.question import Question
 from fedgrove.config import StrPath
 from fedgrove.errors import InvalidInput
-from fedgrove.transport import Deadline
 lazy from fedgrove.client import Client
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fedgrove.analytics.counting import BinCounts
-from fedgrove_aggregation.tallies import as_tallies
+from fedgrove_aggregation.operations.tallies import as_tallies
 from fedgrove_schema.layout import Array, fixed_name
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fedgrove.analytics.counting import Stretch
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.scales import Floats, Scale, even_edges, keys_up_to
-from fedgrove_aggregation.tallies import FEW_AFTER, FEW_BEFORE
+from fedgrove_aggregation.operations.tallies import FEW_AFTER, FEW_BEFORE
 from fedgrove_schema.layout import Array
 
 # Twelve bits of a key per round: three rounds for float32, and six for float64.

@@ -14,7 +14,7 @@ from fedgrove.recon.deltas import Delta
 from fedgrove.recon.model import Weights
 from fedgrove.recon.stages import StageOutput
 from fedgrove.recon.weighting import ClientWeighting, Weighting
-from fedgrove_aggregation.ranks import median_rows
+from fedgrove_aggregation.operations.ranks import median_rows
 
 
 class WeightedAggregationFactory(ABC):

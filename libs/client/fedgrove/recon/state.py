@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from fedgrove.recon.model import Weights
-from fedgrove.saving import replacing
 from fedgrove_aggregation.optimizers import Slots
 from fedgrove_schema.layout import Array
+from fedgrove_system.atomic_files import replacing
 
 _FORMAT = "fedgrove.recon/1"
 

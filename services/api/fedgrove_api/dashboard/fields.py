@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import Response
 
 from fedgrove_aggregation.bundles import suggested_operation
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.visits import AtBranch
 from fedgrove_api.dashboard.wording import count, listing

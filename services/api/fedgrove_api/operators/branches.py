@@ -7,8 +7,8 @@ from uuid import UUID
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, ValidationError
 
-from fedgrove_aggregation.findings import name_fields
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
+from fedgrove_aggregation.refusals.messages import name_fields
 from fedgrove_api.auth.access import Grant, Operator, OwnBranch, OwnTree
 from fedgrove_api.context import PREFIX, Limit, Servers
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch

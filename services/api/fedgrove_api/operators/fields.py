@@ -6,7 +6,7 @@ from uuid import UUID
 from fastapi import APIRouter
 
 from fedgrove_aggregation.bundles import suggested_operation
-from fedgrove_aggregation.operations import OPERATIONS
+from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_api.auth.access import Operator, OwnBranch
 from fedgrove_api.context import PREFIX, Servers
 from fedgrove_backend.db.pool import Queryable

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from uuid import UUID
 
-from fedgrove_aggregation.checks import differences
+from fedgrove_aggregation.refusals.layout_checks import differences
 from fedgrove_api.uploads.decoding import Contents
 from fedgrove_backend.auth.leaves import Leaf, require_current
 from fedgrove_backend.db.pool import Queryable

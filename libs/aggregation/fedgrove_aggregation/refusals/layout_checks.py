@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from fedgrove_aggregation.findings import Finding, Sender, name_fields, name_leaves
-from fedgrove_aggregation.operations import Operation
+from fedgrove_aggregation.operations.catalog import Operation
+from fedgrove_aggregation.refusals.messages import Finding, Sender, name_fields, name_leaves
 from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import Field, Layout, name_order
 from fedgrove_schema.refusals import Reason

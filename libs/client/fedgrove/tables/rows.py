@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from itertools import filterfalse, islice
 
 from fedgrove.errors import InvalidInput
-from fedgrove_cli.describe import headers
-from fedgrove_cli.describe.cells import CategoryCells, NumberCells
-from fedgrove_cli.describe.headers import Header, Row
+from fedgrove.tables import headers
+from fedgrove.tables.cells import CategoryCells, NumberCells
+from fedgrove.tables.headers import Header, Row
 
 _SUMMARY = re.compile(r"(((grand|sub) ?)?totals?|sum|mean|average)( ?\(.*\))?:?")
 

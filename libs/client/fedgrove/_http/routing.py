@@ -11,7 +11,7 @@ from urllib3.util import Url, create_urllib3_context, make_headers, parse_url
 
 from fedgrove.config import APIConfig
 from fedgrove.errors import InvalidInput
-from fedgrove_schema.loopback import is_loopback, socket_options
+from fedgrove_system.loopback import is_loopback, socket_options
 
 
 def server_url(config: APIConfig) -> Url:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedgrove_aggregation.operations import Operation
+from fedgrove_aggregation.operations.catalog import Operation
 from fedgrove_schema.layout import Array
 
 #: In place of a running total: too few records lie between this cut and the last one shown; too

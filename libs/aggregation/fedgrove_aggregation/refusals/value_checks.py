@@ -6,8 +6,8 @@ from os.path import commonprefix
 
 import numpy as np
 
-from fedgrove_aggregation.findings import Finding, Sender, name_fields, name_leaves
 from fedgrove_aggregation.plan import Span
+from fedgrove_aggregation.refusals.messages import Finding, Sender, name_fields, name_leaves
 from fedgrove_schema.layout import Array
 from fedgrove_schema.refusals import Reason
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
 
+from fedgrove._http.transport import Call, Interruption, Response
 from fedgrove.archives import PIECE_BYTES, gathered
 from fedgrove.errors import ServerError
 from fedgrove.progress import shown
-from fedgrove.transport import Call, Interruption, Response
 from fedgrove_schema.leaf_api import RESULT_HEADER, ResultInfo, SdkMetadata, UploadMetadata
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import BadArchive

@@ -15,7 +15,8 @@ import urllib3
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from fedgrove import errors, routing
+from fedgrove import errors
+from fedgrove._http import routing
 from fedgrove.config import APIConfig
 from fedgrove.tracing import trace_headers
 from fedgrove_schema.leaf_api import MAX_WAIT_S, Reply

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_aggregation.means import average, equal_weights, weighted_mean
-from fedgrove_aggregation.ranks import median_rows, middle
-from fedgrove_aggregation.variances import pooled_variance
+from fedgrove_aggregation.operations.means import average, equal_weights, weighted_mean
+from fedgrove_aggregation.operations.ranks import median_rows, middle
+from fedgrove_aggregation.operations.variances import pooled_variance
 from fedgrove_schema.layout import Array, DType
 from fedgrove_schema.refusals import Reason
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from fedgrove_local.errors import StackError
 from fedgrove_local.ports import LOOPBACK
-from fedgrove_schema.loopback import is_loopback
+from fedgrove_system.loopback import is_loopback
 
 _WILDCARDS = {"": LOOPBACK, "0.0.0.0": LOOPBACK, "::": "::1"}
 

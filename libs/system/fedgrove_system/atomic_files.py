@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from fedgrove_schema.folders import flush_folder
+from fedgrove_system.fsync import flush_folder
 
 
 @contextmanager

@@ -14,10 +14,10 @@ lazy import openpyxl
 lazy import polars as pl
 
 from fedgrove.errors import InvalidInput
-from fedgrove_cli.describe import headers
-from fedgrove_cli.describe.cells import CategoryCells, Marks, Notation, NumberCells
-from fedgrove_cli.describe.headers import Header, Row
-from fedgrove_cli.describe.rows import Gatherers, gather
+from fedgrove.tables import headers
+from fedgrove.tables.cells import CategoryCells, Marks, Notation, NumberCells
+from fedgrove.tables.headers import Header, Row
+from fedgrove.tables.rows import Gatherers, gather
 
 #: A file of one column takes the first, so that a comma in it is part of a cell.
 _SEPARATORS = "\t,;|"

@@ -1,0 +1,1 @@
+"""The ways to combine one field across leaves."""

@@ -1,0 +1,1 @@
+"""Finds why a round cannot be combined, and says so."""

@@ -1,0 +1,1 @@
+"""The SDK's requests to a server."""

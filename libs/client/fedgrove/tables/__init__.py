@@ -1,0 +1,1 @@
+"""Reads a site's table from a file, as people really save one."""
