@@ -7,7 +7,7 @@ import pytest
 
 from fedgrove import RoundRefused, RunBlocked
 from fedgrove_aggregation.operations.catalog import OPERATIONS
-from fedgrove_aggregation.refusals.layout_checks import Lane
+from fedgrove_aggregation.refusals.layout_checks import LayoutCheck
 from fedgrove_aggregation.refusals.messages import Sender, refuse
 from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import Field, Layout
@@ -130,7 +130,7 @@ def layout(shapes):
 )
 def test_a_message_stays_readable_with_1000_leaves_or_10000_fields(layouts, said):
     senders = [Sender(uuid.uuid4(), f"site-{i}", each, 0) for i, each in enumerate(layouts())]
-    refusal = refuse(Lane(senders).disagreements(Method(lambda _: OPERATIONS["sum"])))
+    refusal = refuse(LayoutCheck(senders).disagreements(Method(lambda _: OPERATIONS["sum"])))
     assert said in refusal.message
     assert len(refusal.message) < 6000
     assert len(refusal.leaves) == len(senders)

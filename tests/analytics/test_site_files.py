@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fedgrove import InvalidInput
 from fedgrove.analytics.labels import label, label_counts
 from fedgrove.tables.cells import parse
-from fedgrove.tables.files import Form, read
+from fedgrove.tables.files import ReadOptions, read
 
 CLEAN = "id,age,chol,ward\na,63,1233.5,Süd\nb,?,0,Süd\nc,41,204.25,2\nd,,0.0,\n"
 EXPECTED = {"age": ([41, 63], 2), "chol": ([204.25, 1233.5], 2), "ward": ({"Süd": 2, "2": 1}, 1)}
@@ -21,7 +21,7 @@ ROWS = [["a", 63, 1233.5, "Süd"], ["b", "?", 0, "Süd"], ["c", "41", 204.25, 2]
 
 
 def contents(path, **form):
-    table = read(path, ["age", "chol"], ["ward"], ["?", "CHOL=0"], Form(**form))
+    table = read(path, ["age", "chol"], ["ward"], ["?", "CHOL=0"], ReadOptions(**form))
     found = {n: (sorted(table[n].compressed()), table[n].mask.sum()) for n in ("age", "chol")}
     return found | {"ward": label_counts("ward", table["ward"])}
 

@@ -17,7 +17,7 @@ from fedgrove_local.minio import MinIO
 from fedgrove_local.ports import free_port
 from fedgrove_local.postgres import Postgres
 from fedgrove_local.rabbitmq import RabbitMQ
-from fedgrove_local.spawning import Part, accepts
+from fedgrove_local.spawning import ProcessSpec, accepts
 from fedgrove_local.supervisor import Supervisor
 from tests.deploy.certificates import Certificates
 from tests.deploy.tools import tool
@@ -139,7 +139,7 @@ class Servers:
         }
         command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
         env = {"AWS_ACCESS_KEY_ID": "tenant", "AWS_SECRET_ACCESS_KEY": self._secrets.minio}
-        part = Part(
+        part = ProcessSpec(
             "seaweedfs", command, {**env, "HOME": str(home)}, home, (), None, signal.SIGKILL
         )
         await self._supervisor.keep(part, partial(accepts, port))

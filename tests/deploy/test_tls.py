@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from fedgrove import APIConfig, Client
 from fedgrove.errors import Unreachable
 from fedgrove_local.background import background_stack
-from fedgrove_local.endpoint import Entrance
+from fedgrove_local.endpoint import Endpoint
 from fedgrove_local.errors import StackError
 from tests.deploy.certificates import Certificates
 from tests.support.command import Command
@@ -101,34 +101,34 @@ def test_the_command_refuses_plain_http_off_loopback(tmp_path):
 @pytest.mark.parametrize(
     ("entrance", "cause"),
     [
-        *((Entrance(host), "Plain HTTP") for host in ("", "::", "192.0.2.1", "example.org")),
-        (Entrance("0.0.0.0", public_url=PUBLIC), "Plain HTTP"),
-        (Entrance(behind_proxy=True), "--public-url"),
-        (Entrance("0.0.0.0", tls_cert=Path("cert.pem")), "--public-url"),
-        (Entrance(behind_proxy=True, public_url="http://fedgrove.example.org"), "https://"),
-        (Entrance(public_url="fedgrove.example.org"), "not a URL"),
-        (Entrance(public_url="https://fedgrove.example.org:port"), "not a URL"),
-        (Entrance(tls_key=Path("key.pem")), "--tls-cert"),
+        *((Endpoint(host), "Plain HTTP") for host in ("", "::", "192.0.2.1", "example.org")),
+        (Endpoint("0.0.0.0", public_url=PUBLIC), "Plain HTTP"),
+        (Endpoint(behind_proxy=True), "--public-url"),
+        (Endpoint("0.0.0.0", tls_cert=Path("cert.pem")), "--public-url"),
+        (Endpoint(behind_proxy=True, public_url="http://fedgrove.example.org"), "https://"),
+        (Endpoint(public_url="fedgrove.example.org"), "not a URL"),
+        (Endpoint(public_url="https://fedgrove.example.org:port"), "not a URL"),
+        (Endpoint(tls_key=Path("key.pem")), "--tls-cert"),
     ],
 )
-def test_an_unsafe_or_unusable_entrance_is_refused(entrance, cause):
+def test_an_unsafe_or_unusable_entrance_is_refused(endpoint, cause):
     with pytest.raises(StackError, match=cause):
-        entrance.check()
+        endpoint.check()
 
 
 @pytest.mark.parametrize(
     ("entrance", "url"),
     [
-        (Entrance("localhost"), "http://localhost:1"),
-        (Entrance("::1"), "http://[::1]:1"),
-        (Entrance("0.0.0.0", behind_proxy=True, public_url=PUBLIC), "http://127.0.0.1:1"),
-        (Entrance("192.0.2.1", behind_proxy=True, public_url=PUBLIC), PUBLIC),
+        (Endpoint("localhost"), "http://localhost:1"),
+        (Endpoint("::1"), "http://[::1]:1"),
+        (Endpoint("0.0.0.0", behind_proxy=True, public_url=PUBLIC), "http://127.0.0.1:1"),
+        (Endpoint("192.0.2.1", behind_proxy=True, public_url=PUBLIC), PUBLIC),
     ],
 )
-def test_commands_are_given_a_url_that_keeps_their_key_private(entrance, url):
-    entrance.check()
-    assert entrance.operator_url(1) == url
-    assert entrance.settings().get("PUBLIC_URL") == entrance.public_url
+def test_commands_are_given_a_url_that_keeps_their_key_private(endpoint, url):
+    endpoint.check()
+    assert endpoint.operator_url(1) == url
+    assert endpoint.settings().get("PUBLIC_URL") == endpoint.public_url
 
 
 def test_a_bad_certificate_or_key_is_named(certificates, tmp_path):
@@ -148,8 +148,8 @@ def test_a_bad_certificate_or_key_is_named(certificates, tmp_path):
         ((cert, locked), "passphrase"),
     ]:
         with pytest.raises(StackError, match=cause):
-            Entrance(tls_cert=files[0], tls_key=files[1]).check()
+            Endpoint(tls_cert=files[0], tls_key=files[1]).check()
     with pytest.raises(FileNotFoundError, match="absent"):
-        Entrance(tls_cert=cert, tls_key=tmp_path / "absent").check()
+        Endpoint(tls_cert=cert, tls_key=tmp_path / "absent").check()
     both.write_bytes(cert.read_bytes() + key.read_bytes())
-    Entrance(tls_cert=both).check()
+    Endpoint(tls_cert=both).check()

@@ -20,7 +20,7 @@ import pytest
 
 from fedgrove_aggregator.payloads import Extent, open_payloads
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.storage import connection
+from fedgrove_backend.storage import connection as s3_connection
 from fedgrove_backend.storage import store as storage
 from fedgrove_backend.storage import writer as object_writer
 from fedgrove_backend.storage.store import ObjectStore
@@ -80,7 +80,7 @@ def check_round_trip(store, size, expected_bytes):
     fetched = b"".join(bytes(piece) for _, piece in store.pieces(stored, range(size)))
     store.delete(stored.id)
     assert zlib.crc32(fetched) == zlib.crc32(content) == stored.crc
-    copy = store.handover.take(stored.id, size)
+    copy = store.local_cache.take(stored.id, size)
     assert copy is None or copy.crc(size) == stored.crc
     return copy is not None
 
@@ -112,7 +112,9 @@ def test_parts_pass_over_tls_and_only_to_a_trusted_store(stack, open_store, tmp_
         with pytest.raises(Unavailable, match="SSLCertVerificationError"):
             check_round_trip(store, 7, 0)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca))
-        monkeypatch.setattr(storage_link, "_tls", ssl.create_default_context)  # Not the cached one.
+        monkeypatch.setattr(
+            s3_connection, "_tls", ssl.create_default_context
+        )  # Not the cached one.
         for size in (3 * PART + 1, 200_000, 7):
             check_round_trip(store, size, 4 * PART)
 
@@ -133,7 +135,7 @@ def test_an_outage_frees_the_disk_and_the_room_at_once(
         monkeypatch.setattr(store, "begin_parts", lambda _: "begun")
         asyncio.run(fail())
         eventually(lambda: held_bytes() == 0 and not list(tmp_path.iterdir()))
-        eventually(lambda: store.handover.reserve(10 * PART))
+        eventually(lambda: store.local_cache.reserve(10 * PART))
 
 
 BYTE = np.dtype(np.uint8)

@@ -10,16 +10,16 @@ from tests.telemetry.collector import Collector
 
 ROUNDS = """
 import random, sys, uuid
-from fedgrove_backend import meters, round_traces, telemetry
+from fedgrove_backend.telemetry import metrics, round_traces, traces
 
 random.seed(0)
 if "patient" in sys.argv:  # The last export is awaited, however busy the machine is.
-    telemetry._FLUSH_S = 60
-with telemetry.exporting("fedgrove-test"):
-    meters.rounds.add(1)
+    traces._FLUSH_S = 60
+with traces.exporting("fedgrove-test"):
+    metrics.rounds.add(1)
     for _ in range(200):
         round_id = uuid.UUID(int=random.getrandbits(128), version=4)
-        with telemetry.span("download", round_traces.under_root(round_id)):
+        with traces.span("download", round_traces.under_root(round_id)):
             round_traces.start_root(round_id, 1).end()
 print("opentelemetry.sdk" in sys.modules)
 """

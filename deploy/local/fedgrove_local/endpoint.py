@@ -14,7 +14,7 @@ _WILDCARDS = {"": LOOPBACK, "0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 @dataclass(frozen=True)
-class Entrance:
+class Endpoint:
     host: str = LOOPBACK
     port: int = 0
     public_url: str | None = None

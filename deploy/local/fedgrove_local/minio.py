@@ -8,7 +8,7 @@ from pathlib import Path
 from fedgrove_local.folder import DataFolder
 from fedgrove_local.minio_upkeep import keep_tidy
 from fedgrove_local.ports import LOOPBACK
-from fedgrove_local.spawning import Part, answers, server_env
+from fedgrove_local.spawning import ProcessSpec, answers, server_env
 from fedgrove_local.supervisor import Supervisor
 
 ACCESS_KEY = "fedgrove"
@@ -44,7 +44,7 @@ class MinIO:
         options = ["--no-compat", "--quiet", "--address", f"{LOOPBACK}:{self.port}"]
         command = [str(self.prefix / "bin" / "minio"), "server", *options, self.data.name]
         await supervisor.keep(
-            Part("minio", command, env, home, ("minio",)),
+            ProcessSpec("minio", command, env, home, ("minio",)),
             partial(answers, f"{self.url}/minio/health/cluster"),
         )
         threading.Thread(target=keep_tidy, args=[self.data], daemon=True).start()

@@ -12,7 +12,7 @@ from pathlib import Path
 from fedgrove_local.folder import DataFolder
 from fedgrove_local.install import POSTGRES_MAJOR
 from fedgrove_local.ports import LOOPBACK
-from fedgrove_local.spawning import Part, server_env
+from fedgrove_local.spawning import ProcessSpec, server_env
 from fedgrove_local.supervisor import Supervisor
 
 _USER = "fedgrove"
@@ -66,7 +66,7 @@ class Postgres:
         # This stack holds the folder's lock, so the file is stale, whoever has its pid by now.
         forget = partial(pid_file.unlink, missing_ok=True)
         forget()
-        await supervisor.keep(self._part("postgres", data, *options), ready, forget)
+        await supervisor.keep(self._spec("postgres", data, *options), ready, forget)
 
     async def _create(self, supervisor: Supervisor, data: Path) -> None:
         """Build the cluster beside its place, so that an interruption leaves none half made."""
@@ -77,15 +77,15 @@ class Postgres:
         _hand_over(draft)
         options = [f"--username={_USER}", "--pwfile=../password", "--auth=scram-sha-256"]
         options += ["--encoding=UTF8", "--locale=C", "--no-instructions"]
-        await supervisor.run(self._part("initdb", draft / "cluster", *options))
+        await supervisor.run(self._spec("initdb", draft / "cluster", *options))
         (draft / "cluster").rename(data)
         shutil.rmtree(draft)
 
-    def _part(self, program: str, data: Path, *options: str) -> Part:
+    def _spec(self, program: str, data: Path, *options: str) -> ProcessSpec:
         user = _unprivileged()
         # That user may be barred from the folders above, but can reach its own working directory.
         where = "/proc/self/cwd" if user and sys.platform == "linux" else data
-        return Part(
+        return ProcessSpec(
             "postgres",
             [self.prefix / "bin" / program, "-D", where, *options],
             server_env(self.prefix, data, LC_ALL="C", TZ="UTC"),

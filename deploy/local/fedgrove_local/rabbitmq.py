@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedgrove_local.folder import DataFolder, Secrets, write_private
 from fedgrove_local.ports import LOOPBACK
-from fedgrove_local.spawning import Part, accepts, server_env
+from fedgrove_local.spawning import ProcessSpec, accepts, server_env
 from fedgrove_local.supervisor import Supervisor
 
 _USER = "fedgrove"
@@ -54,10 +54,14 @@ class RabbitMQ:
             RABBITMQ_ALLOW_INPUT="true",  # Makes the script become the server, with no shell left.
         )
         # Started here because, left to Erlang, it is a daemon that outlives the stack.
-        epmd = Part("epmd", [self.prefix / "bin" / "epmd"], env, home, stop_signal=signal.SIGKILL)
+        epmd = ProcessSpec(
+            "epmd", [self.prefix / "bin" / "epmd"], env, home, stop_signal=signal.SIGKILL
+        )
         await supervisor.keep(epmd, partial(accepts, self.epmd_port))
         script = self.prefix / "lib" / "rabbitmq" / "sbin" / "rabbitmq-server"
-        broker = Part("rabbitmq", [script], env, home, ("rabbitmq",), stop_signal=signal.SIGKILL)
+        broker = ProcessSpec(
+            "rabbitmq", [script], env, home, ("rabbitmq",), stop_signal=signal.SIGKILL
+        )
         # Messages are only wake-ups, so nothing is lost, and no crash can leave it unable to boot.
         wipe = partial(shutil.rmtree, home / "data", ignore_errors=True)
         await supervisor.keep(broker, partial(accepts, self.port), wipe)

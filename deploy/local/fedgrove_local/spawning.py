@@ -21,7 +21,7 @@ type Probe = Callable[[], Awaitable[bool]]
 
 
 @dataclass(frozen=True)
-class Part:
+class ProcessSpec:
     #: Names its log.
     label: str
     command: Sequence[str | Path]

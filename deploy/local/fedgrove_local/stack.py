@@ -14,12 +14,12 @@ from typing import Any
 import psutil
 
 from fedgrove_local import discovery, logs, minio, ports, postgres, welcome
-from fedgrove_local.endpoint import Entrance
+from fedgrove_local.endpoint import Endpoint
 from fedgrove_local.folder import DataFolder, Running
 from fedgrove_local.install import install_servers
 from fedgrove_local.processes import Process, end_leftovers
 from fedgrove_local.rabbitmq import RabbitMQ
-from fedgrove_local.spawning import Part, answers
+from fedgrove_local.spawning import ProcessSpec, answers
 from fedgrove_local.supervisor import Supervisor
 from fedgrove_schema.operator_api import OperatorAccess
 
@@ -32,7 +32,7 @@ type Announce = Callable[[str, str | None], None]
 @dataclass(frozen=True)
 class Options:
     folder: DataFolder
-    entrance: Entrance
+    endpoint: Endpoint
     replicas: int
     #: Whether commands that name no data folder find this stack.
     listed: bool = True
@@ -42,7 +42,7 @@ class Options:
 
 def up(options: Options, on_ready: Announce) -> None:
     """Run until SIGINT or SIGTERM."""
-    options.entrance.check()
+    options.endpoint.check()
     with options.folder.claim(), contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_up(options, on_ready))
 
@@ -51,8 +51,8 @@ async def _up(options: Options, on_ready: Announce) -> None:
     if last := options.folder.last_run():
         await end_leftovers(last.parts)
     with contextlib.ExitStack() as resources:
-        entrance = options.entrance
-        listener = resources.enter_context(ports.listen(entrance.host, entrance.port))
+        endpoint = options.endpoint
+        listener = resources.enter_context(ports.listen(endpoint.host, endpoint.port))
         if options.listed:
             resources.enter_context(discovery.listed(options.folder))
         stack = _Stack(options, listener)
@@ -80,7 +80,7 @@ def _cancel_when_orphaned(serving: asyncio.Task[None], parent: int) -> None:
 class _Stack:
     def __init__(self, options: Options, listener: socket.socket) -> None:
         self._options, self._folder, self._listener = options, options.folder, listener
-        self._entrance, self._port = options.entrance, listener.getsockname()[1]
+        self._endpoint, self._port = options.endpoint, listener.getsockname()[1]
         self._supervisor = Supervisor(self._folder.subfolder("logs"), self._record)
         self._settings: dict[str, str] = {}
         self._ready = False
@@ -103,8 +103,8 @@ class _Stack:
             "FEDGROVE_STORAGE_SECRET_KEY": secrets.minio,
             "FEDGROVE_SECRET": secrets.signing,
         }
-        url = self._entrance.operator_url(self._port)
-        local_url = self._entrance.local_url(self._port)
+        url = self._endpoint.operator_url(self._port)
+        local_url = self._endpoint.local_url(self._port)
 
         async def migrate(api_key: str) -> None:
             await supervisor.run(self._command("migrate", ADMIN_API_KEY=api_key))
@@ -140,9 +140,9 @@ class _Stack:
 
     async def _start_replica(self, number: int) -> None:
         # The notifier shares the API's process, so that leaves see one port and no proxy.
-        public = {"LISTEN_FD": str(self._listener.fileno()), **self._entrance.settings()}
+        public = {"LISTEN_FD": str(self._listener.fileno()), **self._endpoint.settings()}
         front = self._command("serve", "api", "notifier", replica=number, **public)
-        url = self._entrance.local_url(self._port)
+        url = self._endpoint.local_url(self._port)
         starts = [self._supervisor.keep(front, partial(answers, f"{url}/readyz"))]
         for name in ("aggregator", "expiry-sweeper"):
             port = str(ports.free_port())
@@ -151,14 +151,14 @@ class _Stack:
             starts.append(self._supervisor.keep(part, ready))
         await _together(*starts)
 
-    def _command(self, verb: str, *services: str, replica: int = 1, **settings: str) -> Part:
+    def _command(self, verb: str, *services: str, replica: int = 1, **settings: str) -> ProcessSpec:
         own = {f"FEDGROVE_{name}": value for name, value in settings.items()}
         # Spools go beside the data: the usual temporary folder may be held in memory.
         spools = str(self._folder.subfolder("spools"))
         folders = {"TMPDIR": spools, "FEDGROVE_HANDOVER_DIR": spools}
         # Past a tenth of the memory, Linux would write the copies to the disk.
         room = {"FEDGROVE_HANDOVER_BYTES": str(psutil.virtual_memory().total // 16)}
-        return Part(
+        return ProcessSpec(
             f"{services[0]}-{replica}" if services else verb,
             [*FEDGROVE, verb, *services],
             {**room, **os.environ, **self._settings, **own, **folders},

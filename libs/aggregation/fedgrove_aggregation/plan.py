@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
         return self.operation.result_dtype(self.dtype) if self.operation else self.dtype
 
 
-class Span(NamedTuple):
+class FieldRange(NamedTuple):
     """Consecutive values of one field."""
 
     name: str
@@ -38,16 +38,19 @@ class Segment:
     """Neighbouring spans with one recipe, so that many small fields cost one NumPy call."""
 
     recipe: Recipe
-    spans: list[Span] = field(default_factory=list)
+    ranges: list[FieldRange] = field(default_factory=list)
     length: int = 0
 
-    def locate(self, start: int, stop: int) -> Iterator[tuple[Span, slice]]:
+    def locate(self, start: int, stop: int) -> Iterator[tuple[FieldRange, slice]]:
         """Yield the spans within columns `start:stop`, each with its place among those columns."""
         at = 0
-        for name, first, length in self.spans:
+        for name, first, length in self.ranges:
             low, high = max(at, start), min(at + length, stop)
             if low < high:
-                yield Span(name, first + low - at, high - low), slice(low - start, high - start)
+                yield (
+                    FieldRange(name, first + low - at, high - low),
+                    slice(low - start, high - start),
+                )
             at += length
 
 
@@ -84,7 +87,7 @@ class Plan:
                 length = size if whole else min(size - start, max(room // cost, 1))
                 if whole or not window or window[-1].recipe != recipe:
                     window.append(Segment(recipe))
-                window[-1].spans.append(Span(each.name, start, length))
+                window[-1].ranges.append(FieldRange(each.name, start, length))
                 window[-1].length += length
                 start += length
                 room -= length * cost

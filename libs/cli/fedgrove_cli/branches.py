@@ -25,7 +25,7 @@ def create(
     name: str,
     quorum: settings.Quorum,
     tree: Annotated[str, typer.Option(help="Its project, which is created if new.")] = "default",
-    service: settings.Service = "average",
+    service: settings.ServiceOption = "average",
     input_expiry: settings.InputExpiry = _DAY_S,
     results_expiry: settings.ResultsExpiry = 7 * _DAY_S,
     deadline: settings.Deadline = None,
@@ -84,7 +84,7 @@ def show_branch(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = 
 @app.command()
 def configure(
     branch: BranchName,
-    service: settings.Service = None,
+    service: settings.ServiceOption = None,
     quorum: settings.Quorum = None,
     input_expiry: settings.InputExpiry = None,
     results_expiry: settings.ResultsExpiry = None,

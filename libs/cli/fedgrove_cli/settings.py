@@ -18,7 +18,7 @@ _PACING = {
     "min_files": "--min-files",
 }
 
-Service = Annotated[
+ServiceOption = Annotated[
     str | None,
     typer.Option(
         callback=lambda name: name and name.lower(),

@@ -10,7 +10,7 @@ from fedgrove_cli import doctor
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import fail, show
 lazy from fedgrove_local import discovery, stack
-lazy from fedgrove_local.endpoint import Entrance
+lazy from fedgrove_local.endpoint import Endpoint
 lazy from fedgrove_local.folder import DataFolder
 
 app = typer.Typer()
@@ -40,7 +40,7 @@ def up(
 
     folder = DataFolder(data_dir)
     public_url = public_url and public_url.strip().rstrip("/")
-    entrance = Entrance(host, port, public_url, tls_cert, tls_key, behind_proxy)
+    endpoint = Endpoint(host, port, public_url, tls_cert, tls_key, behind_proxy)
 
     def announce(own_url: str, link: str | None) -> None:
         url = public_url or own_url
@@ -52,7 +52,7 @@ def up(
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     typer.echo("Starting PostgreSQL, RabbitMQ, MinIO and the services...")
-    stack.up(stack.Options(folder, entrance, replicas, listed, parent), announce)
+    stack.up(stack.Options(folder, endpoint, replicas, listed, parent), announce)
 
 
 @app.command()

@@ -19,10 +19,10 @@ class Failed:
     message: str
 
 
-type Verdict = Combined | Refusal | Failed
+type RoundEnd = Combined | Refusal | Failed
 
 
-async def record(outbox: Outbox, lease: Lease, verdict: Verdict) -> None:
+async def record(outbox: Outbox, lease: Lease, end: RoundEnd) -> None:
     """Do nothing but clear up if another worker was first, or the lane is voided or deleted."""
     async with outbox.transaction() as transaction:
         try:
@@ -31,14 +31,14 @@ async def record(outbox: Outbox, lease: Lease, verdict: Verdict) -> None:
             branch = None
         query = "SELECT status FROM lanes WHERE id = $1"
         if not branch or await transaction.sql.fetchval(query, lease.lane_id) != "pending":
-            if isinstance(verdict, Combined):
-                made = set() if verdict.skipped else verdict.run.objects
-                await branches.discard_objects(transaction, {verdict.result.id, *made})
+            if isinstance(end, Combined):
+                made = set() if end.skipped else end.run.objects
+                await branches.discard_objects(transaction, {end.result.id, *made})
             return
-        if isinstance(verdict, Combined):
-            await _complete(transaction, branch, lease, verdict)
+        if isinstance(end, Combined):
+            await _complete(transaction, branch, lease, end)
         else:
-            await _lose(transaction, branch, lease, verdict)
+            await _lose(transaction, branch, lease, end)
         await lanes.announce_next(transaction, branch.id)
 
 
@@ -67,9 +67,9 @@ async def _complete(
 
 
 async def _lose(
-    transaction: Transaction, branch: BranchState, lease: Lease, verdict: Refusal | Failed
+    transaction: Transaction, branch: BranchState, lease: Lease, end: Refusal | Failed
 ) -> None:
-    notice = verdict.for_leaves() if isinstance(verdict, Refusal) else None
+    notice = end.for_leaves() if isinstance(end, Refusal) else None
     await transaction.sql.execute(
         "UPDATE lanes SET status = $2, refusal = $3, finished_at = clock_timestamp() WHERE id = $1",
         *(lease.lane_id, "refused" if notice else "failed", notice),
@@ -80,7 +80,7 @@ async def _lose(
         REFUSAL_AUDIT_TYPE if notice else "aggregator.failed",
         aggregation_id=lease.lane_id,
         run_number=branch.run_number,
-        **vars(verdict),
+        **vars(end),
     )
     transaction.emit(branch.id, RoundLost(aggregation_id=lease.lane_id, refusal=notice))
     # Whatever lost this round would most likely lose the next one too.

@@ -28,7 +28,7 @@ class Upload(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class RoundInputs:
     branch: BranchState
     #: In order of arrival.
     uploads: list[Upload]
@@ -88,7 +88,7 @@ async def give_back(pool: Pool, lease: Lease) -> None:
     )
 
 
-async def load(pool: Pool, lease: Lease) -> Job | None:
+async def load(pool: Pool, lease: Lease) -> RoundInputs | None:
     """Return None if a stop has voided the lane, or its branch is deleted."""
     async with pool.acquire() as sql:
         # In this order: if the uploads are still held, the branch was read within their run.
@@ -118,4 +118,4 @@ async def load(pool: Pool, lease: Lease) -> Job | None:
         )
         for row in rows
     ]
-    return Job(branch, uploads, known.get(model)) if uploads else None
+    return RoundInputs(branch, uploads, known.get(model)) if uploads else None

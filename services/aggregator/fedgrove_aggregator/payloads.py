@@ -10,7 +10,7 @@ import numpy as np
 from isal.isal_zlib import crc32, crc32_combine
 
 from fedgrove_aggregation.plan import Segment
-from fedgrove_backend.storage.connection import Reply
+from fedgrove_backend.storage.connection import S3Response
 from fedgrove_backend.storage.spool import Spool
 from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, DType, Layout, name_order
@@ -39,7 +39,7 @@ def extents(layout: Layout, window: Sequence[Segment]) -> list[Extent]:
     found: list[Extent] = []
     for index, segment in enumerate(window):
         column = 0
-        for name, start, length in segment.spans:
+        for name, start, length in segment.ranges:
             dtype = layout.by_name[name].dtype
             offset, nbytes = layout.offsets[name] + start * dtype.itemsize, length * dtype.itemsize
             last = found[-1] if column else None
@@ -122,8 +122,8 @@ def open_payloads(
     stack.push(let_go)
     spool = None
     for place, (stored, layout) in enumerate(sources):
-        if copy := store.handover.take(stored.id, stored.size):
-            payloads.append(_HandedOver(stored, layout, copy))
+        if copy := store.local_cache.take(stored.id, stored.size):
+            payloads.append(_Cached(stored, layout, copy))
         elif len(sources) <= _MOST_STREAMS and is_in_order(layout):
             payloads.append(_Fetched(stored, layout, store, streamed=True))
         elif window_bytes < min(_READ_AHEAD_BYTES, stored.size):
@@ -138,7 +138,7 @@ def _is_in_order(layout: Layout) -> bool:
     return list(layout.by_name) == sorted(layout.by_name, key=name_order)
 
 
-class _HandedOver(Payload):
+class _Cached(Payload):
     def __init__(self, stored: StoredObject, layout: Layout, copy: Spool) -> None:
         super().__init__(stored, layout)
         self._copy = copy
@@ -167,28 +167,28 @@ class _Fetched(Payload):
         """One request serves all windows of a payload that is `streamed`, front to back."""
         super().__init__(stored, layout)
         self._store, self._streamed = store, streamed
-        self._reply: Reply | None = None
+        self._response: S3Response | None = None
         #: What the reply has yet to give.
         self._coming = range(0)
 
     def let_go(self) -> None:
-        del self._reply
+        del self._response
 
     def _fill(self, targets: Targets) -> None:
         for nearby in _neighbourhoods(targets):
             start, stop = nearby[0][0], nearby[-1][0] + len(nearby[-1][1])
-            if self._reply is None or start != self._coming.start or stop > self._coming.stop:
+            if self._response is None or start != self._coming.start or stop > self._coming.stop:
                 self._coming = range(start, self._stored.size if self._streamed else stop)
-                self._reply = self._store.open(self._stored, start, self._coming.stop)
+                self._response = self._store.open(self._stored, start, self._coming.stop)
             at = start
             for offset, target in nearby:
                 if offset > at:
-                    self._reply.read_into(_SKIPPED[: offset - at])
-                self._reply.read_into(target)
+                    self._response.read_into(_SKIPPED[: offset - at])
+                self._response.read_into(target)
                 at = offset + len(target)
             self._coming = range(stop, self._coming.stop)
             if not self._coming:
-                self._reply.close()
+                self._response.close()
 
 
 class _ReadAhead(Payload):

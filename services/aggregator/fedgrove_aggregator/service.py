@@ -3,13 +3,13 @@
 from fedgrove_aggregator.telemetry import count_from_zero
 from fedgrove_aggregator.worker import Worker
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.http.host import Service
+from fedgrove_backend.http.host import Microservice
 
 
-def build(backend: Backend) -> Service:
+def build(backend: Backend) -> Microservice:
     count_from_zero()
     worker = Worker(backend)
     # Each lane in hand holds two windows of memory, and a small lane's are small.
     backend.bus.work("lane.small", worker.handle, at_once=4)
     backend.bus.work("lane.large", worker.handle, at_once=2)
-    return Service(chores=[worker.hand_back_on_exit()])
+    return Microservice(chores=[worker.hand_back_on_exit()])

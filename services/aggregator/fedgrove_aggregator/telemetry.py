@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from opentelemetry import trace
 
-from fedgrove_aggregator.inputs import Job, Lease
+from fedgrove_aggregator.inputs import Lease, RoundInputs
 from fedgrove_backend.backend import OUTAGES
 from fedgrove_backend.db.pool import Pool
 from fedgrove_backend.telemetry import metrics, round_traces, traces
@@ -23,7 +23,7 @@ def count_from_zero() -> None:
 
 
 @contextlib.asynccontextmanager
-async def observed(pool: Pool, lease: Lease, job: Job) -> AsyncIterator[None]:
+async def observed(pool: Pool, lease: Lease, inputs: RoundInputs) -> AsyncIterator[None]:
     """Wrap one worker's attempt. The one that ends the round reports the round as a whole."""
     if not traces.signals:
         yield
@@ -45,10 +45,10 @@ async def observed(pool: Pool, lease: Lease, job: Job) -> AsyncIterator[None]:
             *(lease.lane_id, lease.id),
         )
         if lane:
-            _report(lease, job, lane, began_ns, ended_ns)
+            _report(lease, inputs, lane, began_ns, ended_ns)
 
 
-def _report(lease: Lease, job: Job, lane: Any, began_ns: int, ended_ns: int) -> None:
+def _report(lease: Lease, inputs: RoundInputs, lane: Any, began_ns: int, ended_ns: int) -> None:
     closed_ns = min(ended_ns - int(lane["since_closed_s"] * 1e9), began_ns)
     opened_ns = min(ended_ns - int(lane["since_opened_s"] * 1e9), closed_ns)
     metrics.rounds.add(1, {"status": lane["status"]})
@@ -62,9 +62,9 @@ def _report(lease: Lease, job: Job, lane: Any, began_ns: int, ended_ns: int) -> 
     facts = {
         "aggregation_id": str(lease.lane_id),
         "branch_id": str(lease.branch_id),
-        "service": job.branch.service.current,
-        "run_number": job.branch.run_number,
-        "leaves": len(job.uploads),
+        "service": inputs.branch.service.current,
+        "run_number": inputs.branch.run_number,
+        "leaves": len(inputs.uploads),
         **{name: lane[name] for name in ("status", "round", "reason") if lane[name]},
     }
     attributes = {f"fedgrove.{name}": value for name, value in facts.items()}
@@ -73,7 +73,7 @@ def _report(lease: Lease, job: Job, lane: Any, began_ns: int, ended_ns: int) -> 
         traces.mark_failed(root, lane["reason"] or lane["status"])
     uploads = [
         traces.link_to(upload.traceparent, {"fedgrove.leaf_id": str(upload.sender.leaf_id)})
-        for upload in job.uploads
+        for upload in inputs.uploads
         if upload.traceparent
     ]
     inside = trace.set_span_in_context(root)

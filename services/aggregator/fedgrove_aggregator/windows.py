@@ -12,7 +12,7 @@ import numpy as np
 
 from fedgrove_aggregation.blocks import Block, Combiner
 from fedgrove_aggregation.plan import Plan, Segment, slot_dtype
-from fedgrove_aggregation.refusals.value_checks import Faults
+from fedgrove_aggregation.refusals.value_checks import BadValues
 from fedgrove_aggregator.payloads import Payload, extents
 from fedgrove_backend.storage.store import ObjectStore
 from fedgrove_schema.layout import Array, DType
@@ -29,7 +29,7 @@ _IDLE_MEMORY: list[tuple[_Memory, _Memory]] = []
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Sources:
     #: One per row.
     uploads: Sequence[Payload]
     #: The last result and the slots, if the run has them yet.
@@ -37,38 +37,38 @@ class Inputs:
 
 
 async def combine(
-    store: ObjectStore, plan: Plan, inputs: Inputs, combiner: Combiner, faults: Faults
+    store: ObjectStore, plan: Plan, sources: Sources, combiner: Combiner, bad_values: BadValues
 ) -> AsyncGenerator[list[Block]]:
     """Yield each window's blocks, filled, while the next is read. The one after overwrites them."""
-    rows, slots = len(inputs.uploads), combiner.step.slot_count if combiner.step else 0
-    windows = plan.windows(rows + bool(inputs.state), slots, WINDOW_BYTES)
+    rows, slots = len(sources.uploads), combiner.step.slot_count if combiner.step else 0
+    windows = plan.windows(rows + bool(sources.state), slots, WINDOW_BYTES)
     memories = _IDLE_MEMORY.pop() if _IDLE_MEMORY else (_Memory(), _Memory())
     in_turn = cycle(memories)
 
     async def read_next() -> list[tuple[Segment, Block]]:
         window, memory = next(windows, []), next(in_turn)
         memory.rewind()
-        blocks = [memory.block(segment, rows, slots, bool(inputs.state)) for segment in window]
-        await _read(store, inputs, window, blocks)
+        blocks = [memory.block(segment, rows, slots, bool(sources.state)) for segment in window]
+        await _read(store, sources, window, blocks)
         return list(zip(window, blocks, strict=True))
 
     filled = await read_next()
     while filled:
         reading = asyncio.create_task(read_next())
         try:
-            await _combine_window(combiner, filled, faults)
+            await _combine_window(combiner, filled, bad_values)
             yield [block for _, block in filled]
             filled = await reading
         finally:
             reading.cancel()
             await asyncio.gather(reading, return_exceptions=True)
     _IDLE_MEMORY.append(memories)  # Not after an error, when a thread may still be writing to it.
-    for payload in (*inputs.uploads, *inputs.state):
+    for payload in (*sources.uploads, *sources.state):
         payload.verify()
 
 
 async def _combine_window(
-    combiner: Combiner, filled: list[tuple[Segment, Block]], faults: Faults
+    combiner: Combiner, filled: list[tuple[Segment, Block]], bad_values: BadValues
 ) -> None:
     sums = [
         partial(_combine_columns, combiner, segment, block, columns)
@@ -79,17 +79,17 @@ async def _combine_window(
     # Waking a thread costs more than a small window's arithmetic.
     answers = await _share(on_threads, _CORES, sums) if len(sums) > 1 else [sums[0]()]
     for note in chain.from_iterable(answers):
-        note(faults)
+        note(bad_values)
 
 
 async def _read(
-    store: ObjectStore, inputs: Inputs, window: list[Segment], blocks: list[Block]
+    store: ObjectStore, sources: Sources, window: list[Segment], blocks: list[Block]
 ) -> None:
-    payloads = [*inputs.uploads, *inputs.state]
+    payloads = [*sources.uploads, *sources.state]
     wanted = {layout: extents(layout, window) for layout in {each.layout for each in payloads}}
 
     def read(row: int) -> None:
-        payload, beyond = payloads[row], row - len(inputs.uploads)
+        payload, beyond = payloads[row], row - len(sources.uploads)
         if beyond < 0:
             places = [block.values[row] for block in blocks]
         else:
@@ -118,10 +118,10 @@ def _columns(block: Block) -> Iterator[slice]:
 
 def _combine_columns(
     combiner: Combiner, segment: Segment, block: Block, columns: slice
-) -> list[Callable[[Faults], None]]:
+) -> list[Callable[[BadValues], None]]:
     part = block.columns(columns)
     return [
-        partial(Faults.note, reason=reason, span=span, values=part.values[:, at], bad=bad[at])
+        partial(BadValues.note, reason=reason, part=span, values=part.values[:, at], bad=bad[at])
         for reason, bad in combiner.combine(segment.recipe, part)
         for span, at in segment.locate(columns.start, columns.stop)
         if bad[at].any()

@@ -5,7 +5,7 @@ import contextlib
 import logging
 
 from fedgrove_aggregator import commit, inputs, rounds
-from fedgrove_aggregator.commit import Failed, Verdict
+from fedgrove_aggregator.commit import Failed, RoundEnd
 from fedgrove_aggregator.inputs import Lease
 from fedgrove_aggregator.telemetry import observed
 from fedgrove_backend.backend import OUTAGES, Backend
@@ -94,7 +94,7 @@ class Worker:
             outcome = type(verdict).__name__.lower()
             logger.info("Aggregation %s has its verdict: %s", lease.lane_id, outcome)
 
-    async def _judge(self, lease: Lease, job: inputs.Job) -> Verdict:
+    async def _judge(self, lease: Lease, job: inputs.RoundInputs) -> RoundEnd:
         if lease.attempt > MAX_ATTEMPTS:
             return Failed(
                 f"{MAX_ATTEMPTS} workers in turn died or failed on this round; their logs have the "
@@ -108,7 +108,7 @@ class Worker:
                 "if its next round fails too, the run's own state is lost, and it must be stopped."
             )
 
-    async def _aggregate(self, job: inputs.Job) -> Verdict:
+    async def _aggregate(self, job: inputs.RoundInputs) -> RoundEnd:
         store, run = self._backend.store, job.branch.run
         try:
             return await rounds.aggregate(store, job)

@@ -20,7 +20,7 @@ async def _origin(request: Request) -> str:
     return ((await _backend(request)).settings.public_url or str(request.base_url)).rstrip("/")
 
 
-Servers = Annotated[Backend, Depends(_backend)]
+CurrentBackend = Annotated[Backend, Depends(_backend)]
 #: The URL at which callers reach the platform.
 Origin = Annotated[str, Depends(_origin)]
 Wait = Annotated[

@@ -19,10 +19,10 @@ from fedgrove_api.operators import (
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_backend.backend import Backend, every
-from fedgrove_backend.http.host import Service
+from fedgrove_backend.http.host import Microservice
 
 
-def build(backend: Backend) -> Service:
+def build(backend: Backend) -> Microservice:
     cache, outcomes = ResultCache(backend), Outcomes(backend)
     routers: list[APIRouter] = [
         upload.router(backend, outcomes, cache),
@@ -42,4 +42,4 @@ def build(backend: Backend) -> Service:
         *dashboard.routers(cache),
     ]
     backend.bus.listen("tokens.retired", backend.wakeups.hear)  # An upload may have been dropped.
-    return Service(routers, [every(5, cache.evict)], hears_notices=True)
+    return Microservice(routers, [every(5, cache.evict)], hears_notices=True)

@@ -11,7 +11,7 @@ from uuid import UUID
 from fastapi import WebSocket, WebSocketDisconnect
 from starlette.status import WS_1008_POLICY_VIOLATION
 
-from fedgrove_backend.auth.leaves import Leaf, retired
+from fedgrove_backend.auth.leaves import LeafIdentity, retired
 from fedgrove_backend.backend import OUTAGES, Backend, running
 from fedgrove_backend.events.outbox import notices_after
 from fedgrove_backend.federation import receipts
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _Listener:
-    leaf: Leaf
+    leaf: LeafIdentity
     #: The last event that it has been dealt.
     position: int
     #: Its own queue, so that a slow socket holds up no other. None closes the socket.
@@ -49,7 +49,7 @@ class Hub:
         self._in_flight: deque[tuple[float, _Listener, UUID]] = deque()
         self._reached: set[tuple[UUID, UUID]] = set()
 
-    async def serve(self, socket: WebSocket, leaf: Leaf) -> None:
+    async def serve(self, socket: WebSocket, leaf: LeafIdentity) -> None:
         """Tell one leaf what it missed and then all that happens, until it goes away."""
         branch_id = leaf.branch_id
         notices, position = await catch_up(self._backend.pool, branch_id, leaf.id)
@@ -121,7 +121,7 @@ class Hub:
                 audience.woken.set()
                 continue
             for event in events:
-                _deal(event, listeners)
+                _queue_for_listeners(event, listeners)
             if len(events) == MAX_NOTICES:
                 audience.woken.set()
 
@@ -154,7 +154,7 @@ async def _until_gone(socket: WebSocket) -> None:
             return
 
 
-def _deal(event: Event, listeners: list[_Listener]) -> None:
+def _queue_for_listeners(event: Event, listeners: list[_Listener]) -> None:
     assert isinstance(event.body, Notice)
     parent = traces.context_of(event.traceparent)
     with traces.span("notify", parent, {"fedgrove.sockets": len(listeners)}):

@@ -7,14 +7,14 @@ from fastapi import APIRouter, WebSocket
 
 from fedgrove_backend.auth.leaves import CurrentLeaf
 from fedgrove_backend.backend import Backend, every
-from fedgrove_backend.http.host import Service
+from fedgrove_backend.http.host import Microservice
 from fedgrove_notifier import tickets
 from fedgrove_notifier.hub import Hub
 from fedgrove_schema.leaf_api import Reply, Ticket
 from fedgrove_schema.problems import OverLimit
 
 
-def build(backend: Backend) -> Service:
+def build(backend: Backend) -> Microservice:
     hub, sockets = Hub(backend), Counter[UUID]()
     routes = APIRouter(prefix="/api/v1/ws", tags=["leaf"])
 
@@ -40,4 +40,4 @@ def build(backend: Backend) -> Service:
         every(2, hub.dismiss_retired),  # In case the message was lost.
         every(15, hub.record_presence),
     ]
-    return Service([routes], chores, hears_notices=True)
+    return Microservice([routes], chores, hears_notices=True)

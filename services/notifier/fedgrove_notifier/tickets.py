@@ -2,14 +2,14 @@
 
 from uuid import uuid4
 
-from fedgrove_backend.auth.leaves import Leaf
+from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import Pool
 from fedgrove_schema.leaf_api import Ticket
 from fedgrove_schema.problems import Unauthorized
 
 
-async def issue(pool: Pool, leaf: Leaf, ttl_s: float) -> Ticket:
+async def issue(pool: Pool, leaf: LeafIdentity, ttl_s: float) -> Ticket:
     ticket, request_id = new_token(), uuid4()
     expires_at = await pool.fetchval(
         """
@@ -21,7 +21,7 @@ async def issue(pool: Pool, leaf: Leaf, ttl_s: float) -> Ticket:
     return Ticket(ticket_id=ticket, request_id=request_id, expires_at=expires_at)
 
 
-async def redeem(pool: Pool, ticket: str, request_id: str) -> Leaf:
+async def redeem(pool: Pool, ticket: str, request_id: str) -> LeafIdentity:
     """Use a ticket up, and return its holder. A ticket ends with the token that it was got by."""
     row = await pool.fetchrow(
         """
@@ -34,4 +34,4 @@ async def redeem(pool: Pool, ticket: str, request_id: str) -> Leaf:
     )
     if row is None:
         raise Unauthorized("The ticket is wrong, used or expired; ask for a new one.")
-    return Leaf(*row)
+    return LeafIdentity(*row)

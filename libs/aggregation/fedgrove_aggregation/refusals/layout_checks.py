@@ -15,7 +15,7 @@ _ASPECTS: dict[Reason, Callable[[Field], str]] = {
 }
 
 
-class Lane:
+class LayoutCheck:
     """A lane's senders, in order of arrival. Those of one layout are examined once, together."""
 
     def __init__(self, senders: Sequence[Sender], run_layout: Layout | None = None) -> None:

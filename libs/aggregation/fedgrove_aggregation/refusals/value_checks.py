@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 import numpy as np
 
-from fedgrove_aggregation.plan import Span
+from fedgrove_aggregation.plan import FieldRange
 from fedgrove_aggregation.refusals.messages import Finding, Sender, name_fields, name_leaves
 from fedgrove_schema.layout import Array
 from fedgrove_schema.refusals import Reason
@@ -14,7 +14,7 @@ from fedgrove_schema.refusals import Reason
 _MOST_VALUES, _MOST_VERSIONS, _MOST_CHARACTERS, _MOST_QUOTED_FIELDS = 16, 6, 300, 8
 
 
-class Faults:
+class BadValues:
     def __init__(self, senders: Sequence[Sender]) -> None:
         """`senders` are in the order of the rows."""
         self._senders = senders
@@ -24,14 +24,14 @@ class Faults:
     def __bool__(self) -> bool:
         return bool(self._fields)
 
-    def note(self, reason: Reason, span: Span, values: Array, bad: Array) -> None:
+    def note(self, reason: Reason, part: FieldRange, values: Array, bad: Array) -> None:
         """Record that the columns `bad` of a span's `values` have no right answer."""
         noted = self._fields[reason]
         if reason == "non_finite":
             self._infinite |= np.isinf(values[:, bad]).any(axis=1)
-        if span.name not in noted:
+        if part.name not in noted:
             quote = reason == "must_match" and len(noted) < _MOST_QUOTED_FIELDS
-            noted[span.name] = self._versions(span, values, bad) if quote else None
+            noted[part.name] = self._versions(part, values, bad) if quote else None
 
     def findings(self) -> list[Finding]:
         found = []
@@ -48,9 +48,9 @@ class Faults:
             found.append(Finding("non_finite", text, names, infinite or self._senders))
         return found
 
-    def _versions(self, span: Span, values: Array, bad: Array) -> str:
+    def _versions(self, part: FieldRange, values: Array, bad: Array) -> str:
         """Quote each site's value: whole if it is short, and otherwise from where they part."""
-        whole = span.length == self._senders[0].layout.by_name[span.name].size <= _MOST_VALUES
+        whole = part.length == self._senders[0].layout.by_name[part.name].size <= _MOST_VALUES
         first = 0 if whole else int(bad.argmax())
         versions: dict[str, list[Sender]] = defaultdict(list)
         for sender, row in zip(self._senders, values[:, first : first + _MOST_VALUES], strict=True):
@@ -63,7 +63,7 @@ class Faults:
         ]
         if len(versions) > _MOST_VERSIONS:
             quoted.append(f"and {len(versions) - _MOST_VERSIONS} other values")
-        where = "" if whole else f", from element {span.start + first}"
+        where = "" if whole else f", from element {part.start + first}"
         return f"{where}: {'; '.join(quoted)}"
 
 

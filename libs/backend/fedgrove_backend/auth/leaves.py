@@ -19,7 +19,7 @@ _BEARER = HTTPBearer(
 )
 
 
-class Leaf(NamedTuple):
+class LeafIdentity(NamedTuple):
     id: UUID
     branch_id: UUID
     tree_id: UUID
@@ -38,7 +38,7 @@ class LeafAuth:
         self._pool = pool
         self._lookups = Batcher(self._look_up)
 
-    async def identify(self, credential: str) -> Leaf:
+    async def identify(self, credential: str) -> LeafIdentity:
         leaf_id, _, token = credential.partition(":")
         try:
             leaf = await self._lookups.submit(None, (UUID(leaf_id), token_hash(token)))
@@ -51,7 +51,9 @@ class LeafAuth:
             )
         return leaf
 
-    async def _look_up(self, _: None, claims: list[tuple[UUID, bytes]]) -> list[Leaf | None]:
+    async def _look_up(
+        self, _: None, claims: list[tuple[UUID, bytes]]
+    ) -> list[LeafIdentity | None]:
         rows = await self._pool.fetch(
             """
             WITH known AS (
@@ -70,11 +72,11 @@ class LeafAuth:
             """,
             *zip(*claims, strict=True),
         )
-        leaves = {(row[0], row[1]): Leaf(row[0], *row[2:]) for row in rows}
+        leaves = {(row[0], row[1]): LeafIdentity(row[0], *row[2:]) for row in rows}
         return [leaves.get(claim) for claim in claims]
 
 
-async def retired(database: Queryable, leaves: Collection[Leaf]) -> set[Leaf]:
+async def retired(database: Queryable, leaves: Collection[LeafIdentity]) -> set[LeafIdentity]:
     """Return the leaves whose tokens have been rotated, revoked or deleted since they were seen."""
     if not leaves:
         return set()
@@ -84,7 +86,7 @@ async def retired(database: Queryable, leaves: Collection[Leaf]) -> set[Leaf]:
     return {leaf for leaf in leaves if changed_at.get(leaf.id, math.inf) > leaf.token_changes}
 
 
-async def require_current(database: Queryable, leaf: Leaf, token_changes: int) -> None:
+async def require_current(database: Queryable, leaf: LeafIdentity, token_changes: int) -> None:
     """For the end of a long request. It asks nothing unless the branch's count has moved."""
     if token_changes != leaf.token_changes and await retired(database, [leaf]):
         raise Unauthorized("The leaf's token has just been revoked; ask for new credentials.")
@@ -93,9 +95,9 @@ async def require_current(database: Queryable, leaf: Leaf, token_changes: int) -
 async def _current_leaf(
     request: HTTPConnection,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
-) -> Leaf:
+) -> LeafIdentity:
     auth: LeafAuth = request.app.state.leaf_auth
     return await auth.identify(bearer.credentials if bearer else "")
 
 
-CurrentLeaf = Annotated[Leaf, Depends(_current_leaf)]
+CurrentLeaf = Annotated[LeafIdentity, Depends(_current_leaf)]

@@ -27,7 +27,7 @@ _STORED_BYTES = """
 
 
 @dataclass
-class _Tally:
+class _Usage:
     measured: int = 0
     measured_at: float = -math.inf
     #: What this process has been offered since.
@@ -38,29 +38,29 @@ class _Tally:
 class Quota:
     def __init__(self, pool: Pool, most_bytes: int) -> None:
         self._pool, self._most_bytes = pool, most_bytes
-        self._tallies: dict[UUID, _Tally] = {}
+        self._usages: dict[UUID, _Usage] = {}
 
     async def require_room(self, branch_id: UUID, size: int) -> None:
         """Raise if the branch, as it was last measured, has no room for so many bytes more."""
-        tally = self._tallies.get(branch_id) or self._tallies.setdefault(branch_id, _Tally())
-        tally.offered += size
-        near = tally.measured + tally.offered > self._most_bytes / 2
-        due = time.monotonic() - tally.measured_at > (_NEAR_S if near else _FAR_S)
-        if due and not tally.measuring:
-            tally.measuring = asyncio.create_task(self._measure(branch_id, tally))
-        if tally.measuring and tally.measured + size > self._most_bytes:
-            await asyncio.shield(tally.measuring)  # Nobody is refused on an old figure.
-        if tally.measured + size > self._most_bytes:
+        usage = self._usages.get(branch_id) or self._usages.setdefault(branch_id, _Usage())
+        usage.offered += size
+        near = usage.measured + usage.offered > self._most_bytes / 2
+        due = time.monotonic() - usage.measured_at > (_NEAR_S if near else _FAR_S)
+        if due and not usage.measuring:
+            usage.measuring = asyncio.create_task(self._measure(branch_id, usage))
+        if usage.measuring and usage.measured + size > self._most_bytes:
+            await asyncio.shield(usage.measuring)  # Nobody is refused on an old figure.
+        if usage.measured + size > self._most_bytes:
             raise NoRoom(
-                f"The branch stores {tally.measured} bytes, and this would take it over its limit "
+                f"The branch stores {usage.measured} bytes, and this would take it over its limit "
                 f"of {self._most_bytes}; wait for results to expire, or ask the operator to keep "
                 "them for less long or to raise the limit."
             )
 
-    async def _measure(self, branch_id: UUID, tally: _Tally) -> None:
+    async def _measure(self, branch_id: UUID, usage: _Usage) -> None:
         try:
             with contextlib.suppress(*OUTAGES):
-                tally.measured = await self._pool.fetchval(_STORED_BYTES, branch_id)
-                tally.offered = 0
+                usage.measured = await self._pool.fetchval(_STORED_BYTES, branch_id)
+                usage.offered = 0
         finally:
-            tally.measured_at, tally.measuring = time.monotonic(), None
+            usage.measured_at, usage.measuring = time.monotonic(), None

@@ -24,8 +24,8 @@ from fedgrove_backend.db import pool as database
 from fedgrove_backend.http import tls_closing
 from fedgrove_backend.http.body_limit import BodyLimit
 from fedgrove_backend.http.draining import DrainForProxies
-from fedgrove_backend.http.metered_reads import MeteredConnection
-from fedgrove_backend.http.rate_limits import LeafLimits
+from fedgrove_backend.http.metered_reads import MeteredProtocol
+from fedgrove_backend.http.rate_limits import RateLimits
 from fedgrove_backend.http.request_telemetry import RequestTelemetry
 from fedgrove_backend.http.responses import handle_failures
 from fedgrove_backend.settings import Settings
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Service:
+class Microservice:
     routers: Sequence[APIRouter] = ()
     #: Each runs until the process stops.
     chores: Sequence[Coroutine[Any, Any, None]] = ()
@@ -45,7 +45,7 @@ class Service:
     hears_notices: bool = False
 
 
-def serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settings) -> None:
+def serve(builders: Mapping[str, Callable[[Backend], Microservice]], settings: Settings) -> None:
     """Run the services until SIGINT or SIGTERM."""
     name = "fedgrove-" + "-".join(builders)
     logs.configure(settings, name)
@@ -59,12 +59,17 @@ def serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settin
         uvloop.run(_serve(builders, settings))
 
 
-async def _serve(builders: Mapping[str, Callable[[Backend], Service]], settings: Settings) -> None:
+async def _serve(
+    builders: Mapping[str, Callable[[Backend], Microservice]], settings: Settings
+) -> None:
     async with connect(settings) as backend:
         await _await_database(backend)
         services = [build(backend) for build in builders.values()]
         chores = [chore for service in services for chore in service.chores]
-        chores += [every(30, backend.store.spools.clear), every(5, backend.store.handover.expire)]
+        chores += [
+            every(30, backend.store.spools.clear),
+            every(5, backend.store.local_cache.expire),
+        ]
         if any(service.hears_notices for service in services):
             backend.bus.listen("notice.*", backend.wakeups.hear)
             backend.bus.listen("uploads.replaced", backend.wakeups.hear)
@@ -97,7 +102,7 @@ async def _await_database(backend: Backend) -> None:
             await asyncio.sleep(0.5)
 
 
-def _app(backend: Backend, services: Sequence[Service]) -> FastAPI:
+def _app(backend: Backend, services: Sequence[Microservice]) -> FastAPI:
     app = FastAPIOffline(
         title="Fedgrove",
         version=version("fedgrove"),
@@ -110,7 +115,7 @@ def _app(backend: Backend, services: Sequence[Service]) -> FastAPI:
     app.state.leaf_auth = LeafAuth(backend.pool)
     app.state.backend = backend
     app.add_middleware(BodyLimit, backend.settings)
-    app.add_middleware(LeafLimits, backend.settings)
+    app.add_middleware(RateLimits, backend.settings)
     app.add_middleware(DrainForProxies)
     handle_failures(app)
     for service in services:
@@ -142,7 +147,7 @@ class _Server(uvicorn.Server):
                 port=settings.port,
                 ssl_certfile=settings.tls_cert_file,
                 ssl_keyfile=settings.tls_key_file,
-                http=partial(MeteredConnection, settings),  # type: ignore[arg-type]
+                http=partial(MeteredProtocol, settings),  # type: ignore[arg-type]
                 ws="websockets-sansio",
                 ws_ping_interval=settings.ping_interval_s,
                 ws_ping_timeout=settings.ping_timeout_s,

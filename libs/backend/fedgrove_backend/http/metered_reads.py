@@ -6,7 +6,7 @@ Left alone, the event loop reads 256 KB from every ready socket before any reque
 import asyncio
 from typing import Any
 
-from fedgrove_backend.http.protocol import Connection
+from fedgrove_backend.http.protocol import LimitedProtocol
 from fedgrove_backend.settings import Settings
 
 #: One serves all, as the parser copies what it keeps before the next read.
@@ -16,11 +16,11 @@ _CROWD = 32
 _FIRST_READ, _LATER_READ = _BUFFER[: 8 * 1024], _BUFFER[: 256 * 1024]
 
 
-class MeteredConnection(asyncio.BufferedProtocol):
-    """Wraps a `Connection`, because uvloop lends no buffer to a subclass of `asyncio.Protocol`."""
+class MeteredProtocol(asyncio.BufferedProtocol):
+    """Wraps a `LimitedProtocol`, because uvloop lends no buffer to a subclass of `asyncio.Protocol`."""
 
     def __init__(self, settings: Settings, **uvicorns: Any) -> None:
-        self._http = Connection(settings, **uvicorns)
+        self._http = LimitedProtocol(settings, **uvicorns)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         if len(self._http.connections) <= _CROWD:

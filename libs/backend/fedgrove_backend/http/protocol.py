@@ -19,7 +19,7 @@ ON_HANG_UP = "fedgrove.on_hang_up"
 _LINGER_S = 2
 
 
-class Connection(HttpToolsProtocol):
+class LimitedProtocol(HttpToolsProtocol):
     def __init__(self, settings: Settings, **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
         self._most_bytes, self._stalled_s = settings.max_header_bytes, settings.stalled_upload_s

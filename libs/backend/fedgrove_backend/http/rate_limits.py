@@ -31,7 +31,7 @@ class _Usage:
     uploads: int = 0
 
 
-class LeafLimits:
+class RateLimits:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._settings = app, settings
         self._usages: dict[int, _Usage] = {}

@@ -31,7 +31,7 @@ class Spooled(NamedTuple):
 type Body = bytes | bytearray | Spooled
 
 
-class Reply:
+class S3Response:
     """Close it, and its connection is used again if the body was read to its end."""
 
     def __init__(
@@ -69,13 +69,15 @@ class Reply:
             connection.close()
 
 
-class Link:
+class S3Connections:
     """Every URL that it is given must be on the same server."""
 
     def __init__(self) -> None:
         self._idle: deque[http.client.HTTPConnection] = deque()
 
-    def send(self, method: str, url: SplitResult, headers: Mapping[str, str], body: Body) -> Reply:
+    def send(
+        self, method: str, url: SplitResult, headers: Mapping[str, str], body: Body
+    ) -> S3Response:
         with _outages(), contextlib.ExitStack() as on_failure:
             connection = self._borrow(url)
             on_failure.callback(connection.close)
@@ -91,9 +93,9 @@ class Link:
                     body.spool.send(connection.sock, body.span)
                 elif body:
                     connection.send(body)
-            reply = Reply(connection, self._idle)
+            response = S3Response(connection, self._idle)
             on_failure.pop_all()
-            return reply
+            return response
 
     def close(self) -> None:
         while self._idle:

@@ -55,7 +55,7 @@ class Copy(Spool):
         return True
 
 
-class Handover:
+class LocalCache:
     def __init__(self, folder: Path | None, most_bytes: int) -> None:
         self._folder = folder and str(folder)
         self._most_bytes, self._held_bytes = most_bytes, 0

@@ -17,9 +17,9 @@ from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.storage.connection import Body, Link, Reply, outage
+from fedgrove_backend.storage.connection import Body, S3Connections, S3Response, outage
 from fedgrove_backend.storage.fsync import flush_name
-from fedgrove_backend.storage.local_cache import Handover
+from fedgrove_backend.storage.local_cache import LocalCache
 from fedgrove_backend.storage.spool import Spools
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import Unavailable
@@ -50,7 +50,7 @@ class ObjectStore:
         url = urlsplit(settings.storage_url)
         self._bucket = settings.storage_bucket
         self._folder = settings.storage_dir and settings.storage_dir / self._bucket
-        self._link = Link()
+        self._connections = S3Connections()
         self._http = urllib3.PoolManager(
             maxsize=_THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
         )
@@ -63,7 +63,7 @@ class ObjectStore:
             http_client=self._http,
         )
         self.spools = Spools()
-        self.handover = Handover(settings.handover_dir, settings.handover_bytes)
+        self.local_cache = LocalCache(settings.handover_dir, settings.handover_bytes)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="storage")
 
     def run[T](self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
@@ -73,7 +73,7 @@ class ObjectStore:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._http.clear()
-        self._link.close()
+        self._connections.close()
 
     def ensure_bucket(self) -> None:
         with _outages():
@@ -87,8 +87,8 @@ class ObjectStore:
     def owner(self) -> str | None:
         with _outages():
             try:
-                with self._s3.get_object(self._bucket, _OWNER, length=100) as reply:
-                    return reply.read().decode(errors="replace")
+                with self._s3.get_object(self._bucket, _OWNER, length=100) as response:
+                    return response.read().decode(errors="replace")
             except S3Error as error:
                 if error.code != "NoSuchKey":
                     raise
@@ -105,15 +105,15 @@ class ObjectStore:
 
     def put(self, object_id: UUID, body: Body, part: Mapping[str, str] | None = None) -> str:
         """Store an object, or one part of it, and return its ETag."""
-        with self._request("PUT", object_id, part or {}, body=body) as reply:
-            reply.read()
+        with self._request("PUT", object_id, part or {}, body=body) as response:
+            response.read()
         if self._folder and not part:
             flush_name(self._folder, object_id)
-        return reply.headers["ETag"]
+        return response.headers["ETag"]
 
     def begin_parts(self, object_id: UUID) -> str:
-        with self._request("POST", object_id, {"uploads": ""}) as reply:
-            return _answer(reply, "UploadId")
+        with self._request("POST", object_id, {"uploads": ""}) as response:
+            return _answer(response, "UploadId")
 
     def join_parts(self, object_id: UUID, upload_id: str, etags: list[str]) -> None:
         listing = ElementTree.Element("CompleteMultipartUpload")
@@ -122,8 +122,8 @@ class ObjectStore:
             ElementTree.SubElement(part, "PartNumber").text = str(number)
             ElementTree.SubElement(part, "ETag").text = etag
         body = ElementTree.tostring(listing)
-        with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as reply:
-            _answer(reply, "ETag")  # S3 may fail this call after it has sent a 200.
+        with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as response:
+            _answer(response, "ETag")  # S3 may fail this call after it has sent a 200.
         if self._folder:
             flush_name(self._folder, object_id)
 
@@ -131,21 +131,21 @@ class ObjectStore:
         with contextlib.suppress(LostObject):
             self._request("DELETE", object_id, {"uploadId": upload_id}).close()
 
-    def open(self, stored: StoredObject, start: int, stop: int) -> Reply:
+    def open(self, stored: StoredObject, start: int, stop: int) -> S3Response:
         """Begin to read the bytes `start:stop` of an object."""
-        reply = self._request("GET", stored.id, {}, {"Range": f"bytes={start}-{stop - 1}"})
-        if reply.headers.get("Content-Range") != f"bytes {start}-{stop - 1}/{stored.size}":
-            with reply:  # If the headers were merely cut short, this raises an outage.
-                reply.read_into(memoryview(bytearray(1)))
+        response = self._request("GET", stored.id, {}, {"Range": f"bytes={start}-{stop - 1}"})
+        if response.headers.get("Content-Range") != f"bytes {start}-{stop - 1}/{stored.size}":
+            with response:  # If the headers were merely cut short, this raises an outage.
+                response.read_into(memoryview(bytearray(1)))
             raise LostObject(f"object {stored.id} is not of the size that was stored")
-        return reply
+        return response
 
     def pieces(self, stored: StoredObject, span: range) -> Iterator[tuple[int, memoryview]]:
         """Yield some of an object's bytes with their offsets. Each piece overwrites the last."""
         buffer = memoryview(bytearray(min(len(span), _PIECE_BYTES)))
-        with self.open(stored, span.start, span.stop) as reply:
+        with self.open(stored, span.start, span.stop) as response:
             for offset in span[:: len(buffer)]:
-                reply.read_into(piece := buffer[: span.stop - offset])
+                response.read_into(piece := buffer[: span.stop - offset])
                 yield offset, piece
 
     def delete(self, *object_ids: UUID) -> None:
@@ -190,23 +190,23 @@ class ObjectStore:
         query: Mapping[str, str],
         headers: Mapping[str, str] | None = None,
         body: Body = b"",
-    ) -> Reply:
+    ) -> S3Response:
         # A presigned request leaves its body unsigned, which saves hashing it.
         url = self._s3.get_presigned_url(
             method, self._bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
         )
-        reply = self._link.send(method, urlsplit(url), headers or {}, body)
-        if reply.status < 300:
-            return reply
-        with reply:
-            if reply.status in (404, 416) and b"NoSuchBucket" not in reply.read():
+        response = self._connections.send(method, urlsplit(url), headers or {}, body)
+        if response.status < 300:
+            return response
+        with response:
+            if response.status in (404, 416) and b"NoSuchBucket" not in response.read():
                 raise LostObject(f"object {object_id} is missing or cut short")
-        raise _refused(reply.status)
+        raise _refused(response.status)
 
 
-def _answer(reply: Reply, element: str) -> str:
+def _answer(response: S3Response, element: str) -> str:
     with contextlib.suppress(ElementTree.ParseError):
-        if text := ElementTree.fromstring(reply.read().strip()).findtext(f"{{*}}{element}"):
+        if text := ElementTree.fromstring(response.read().strip()).findtext(f"{{*}}{element}"):
             return text
     raise outage(f"no {element} in its answer")
 

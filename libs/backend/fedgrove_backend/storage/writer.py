@@ -32,9 +32,9 @@ class ObjectWriter:
         """An object that turns out to be of about the expected size is also handed over."""
         self._store, self._id = store, uuid4()
         self._size = self._crc = 0
-        self._copy = store.handover.reserve(expected_bytes) if expected_bytes else None
+        self._copy = store.local_cache.reserve(expected_bytes) if expected_bytes else None
         #: Parts take turns in so many places in the spool.
-        self._places = max(-(-self._copy.capacity // PART_BYTES) if self._copy else 0, 2)
+        self._spool_parts = max(-(-self._copy.capacity // PART_BYTES) if self._copy else 0, 2)
         #: The last few bytes, which are not worth a write yet.
         self._gathered = bytearray()
         self._upload_id: str | None = None
@@ -86,7 +86,7 @@ class ObjectWriter:
                 self._flush()
         self._is_finished = True
         if self._copy and self._size <= self._copy.capacity:
-            store.handover.offer(self._copy, self._id, self._size)
+            store.local_cache.offer(self._copy, self._id, self._size)
         elif not self._copy and self._has_spilled:
             store.spools.give_back(self._spool)
         return StoredObject(id=self._id, size=self._size, crc=self._crc)
@@ -106,7 +106,7 @@ class ObjectWriter:
 
     def _flush(self) -> Spooled:
         """Return the part so far."""
-        start = len(self._etags) % self._places * PART_BYTES
+        start = len(self._etags) % self._spool_parts * PART_BYTES
         stop = start + self._filled
         self._spool.write(self._gathered, stop - len(self._gathered))
         self._gathered = bytearray()
@@ -114,7 +114,7 @@ class ObjectWriter:
 
     async def _send_part(self) -> None:
         """Return once the next part's place in the spool is free."""
-        store, part, most = self._store, self._flush(), min(self._places - 1, _MOST_IN_FLIGHT)
+        store, part, most = self._store, self._flush(), min(self._spool_parts - 1, _MOST_IN_FLIGHT)
         self._upload_id = self._upload_id or await self._run(store.begin_parts, self._id)
         if len(self._etags) >= most:
             await self._etags[-most]

@@ -11,7 +11,7 @@ from fedgrove_cli.output import fail
 from fedgrove_local.background import background_stack
 from fedgrove_schema.layout import Array
 
-type Model = list[Array]
+type Layers = list[Array]
 
 
 def run(rounds: int, seed: int) -> None:
@@ -51,11 +51,11 @@ def _join(operator: Operator, count: int) -> list[Client]:
     return [Client(leaf.model_dump()) for leaf in leaves]
 
 
-def _exchange(client: Client, model: Model, weighting: int) -> Model:
+def _exchange(client: Client, model: Layers, weighting: int) -> Layers:
     return client.exchange(model, weighting, timeout=60)
 
 
-def is_average(result: Model, updates: list[Model]) -> bool:
+def is_average(result: Layers, updates: list[Layers]) -> bool:
     expected = [
         np.average(np.array(layers, np.float64), axis=0, weights=study.SITE_SIZES)
         for layers in zip(*updates, strict=True)

@@ -107,7 +107,7 @@ def describe(
             exact=exact,
             min_count=min_count,
         )
-        form = files.Form(_listed(names), sheet, encoding, decimal and decimal.value)
+        form = files.ReadOptions(_listed(names), sheet, encoding, decimal and decimal.value)
         table = files.read(file, measured, counted, missing or [], form)
         if dry_run:
             accounts = job.rehearse(table, question)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fedgrove_cli.connection import named_server
-from fedgrove_cli.doctor.check_result import Finding
+from fedgrove_cli.doctor.check_result import CheckResult
 from fedgrove_cli.options import AsJson, DataDir
 from fedgrove_cli.output import cell, print_json
 lazy from fedgrove import APIConfig, Credentials
@@ -46,23 +46,23 @@ def doctor(
 
     found = []
     leaf = credentials and Credentials.from_file(credentials)
-    for finding in callers.as_leaf(leaf, config) if leaf else _deployment(data_dir, config):
-        found.append(finding)
+    for result in callers.as_leaf(leaf, config) if leaf else _deployment(data_dir, config):
+        found.append(result)
         if not as_json:
-            typer.echo(f"{finding.status:<5} {finding.check:<12} {cell(finding.detail)}")
+            typer.echo(f"{result.status:<5} {result.check:<12} {cell(result.detail)}")
     if as_json:
         print_json(found)
-    if any(finding.status == "fail" for finding in found):
+    if any(result.status == "fail" for result in found):
         raise typer.Exit(1)
 
 
-def _deployment(data_dir: Path | None, config: APIConfig) -> Iterator[Finding]:
+def _deployment(data_dir: Path | None, config: APIConfig) -> Iterator[CheckResult]:
 
     url, api_key = named_server()
     settings: dict[str, str] | None = {} if os.environ.get("FEDGROVE_DATABASE_URL") else None
     if data_dir or not (url or settings is not None):
         if not (stack := _local_stack(data_dir)):
-            yield Finding("stack", "fail", _NOTHING_TO_CHECK)
+            yield CheckResult("stack", "fail", _NOTHING_TO_CHECK)
             return
         access, settings = stack
         url, api_key = access.url, access.api_key

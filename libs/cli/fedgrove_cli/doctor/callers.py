@@ -9,7 +9,7 @@ from itertools import islice
 from fedgrove import APIConfig, Credentials, Operator
 from fedgrove._http.transport import Call, Transport
 from fedgrove.errors import FedgroveError
-from fedgrove_cli.doctor.check_result import Finding
+from fedgrove_cli.doctor.check_result import CheckResult
 from fedgrove_cli.doctor.route import Route, no_websocket
 from fedgrove_schema.leaf_api import Progress, Ticket
 from fedgrove_schema.operator_api import Branch
@@ -18,7 +18,7 @@ _STUCK = timedelta(minutes=10)
 _NOT_STARTED = {"pause": "paused", "stop": "stopped"}
 
 
-def as_leaf(leaf: Credentials, config: APIConfig) -> Iterator[Finding]:
+def as_leaf(leaf: Credentials, config: APIConfig) -> Iterator[CheckResult]:
     config = replace(config, host=leaf.url)
     route = Route(config)
     if not (yield from route.examine()):
@@ -27,9 +27,9 @@ def as_leaf(leaf: Credentials, config: APIConfig) -> Iterator[Finding]:
         try:
             progress = transport.data(Call("GET", "/progress"), Progress)
         except FedgroveError as error:
-            yield Finding("credentials", "fail", str(error))
+            yield CheckResult("credentials", "fail", str(error))
             return
-        yield Finding("credentials", "ok", f"They are those of the leaf {leaf.name}.")
+        yield CheckResult("credentials", "ok", f"They are those of the leaf {leaf.name}.")
         try:
             ticket = transport.data(Call("POST", "/ws/ticket", repeatable=False), Ticket)
         except FedgroveError:
@@ -41,38 +41,40 @@ def as_leaf(leaf: Credentials, config: APIConfig) -> Iterator[Finding]:
     run = f"Run {progress.run_number}"
     if state := _NOT_STARTED.get(progress.run_status):
         remedy = "so uploads are turned away; ask the operator to start it"
-        yield Finding("run", "warn", f"{run} is {state}, {remedy}.")
+        yield CheckResult("run", "warn", f"{run} is {state}, {remedy}.")
     else:
-        yield Finding("run", "ok", f"{run} is started.")
+        yield CheckResult("run", "ok", f"{run} is started.")
 
 
-def as_operator(url: str, api_key: str, config: APIConfig) -> Iterator[Finding]:
+def as_operator(url: str, api_key: str, config: APIConfig) -> Iterator[CheckResult]:
     route = Route(replace(config, host=url))
     if not (yield from route.examine()):
         return
     yield route.websocket(None)
     if not api_key:
-        yield Finding("credentials", "warn", "Set FEDGROVE_API_KEY to check the branches too.")
+        yield CheckResult("credentials", "warn", "Set FEDGROVE_API_KEY to check the branches too.")
         return
     with Operator(url, api_key, config) as operator:
         try:
             branches = list(operator.branches())
         except FedgroveError as error:
-            yield Finding("credentials", "fail", str(error))
+            yield CheckResult("credentials", "fail", str(error))
             return
-        yield Finding("credentials", "ok", "The API key is accepted.")
+        yield CheckResult("credentials", "ok", "The API key is accepted.")
         live = [branch for branch in branches if branch.run_status != "stop"]
         troubles = [trouble for branch in live if (trouble := _trouble(operator, branch))]
-    yield from troubles or [Finding("run", "ok", f"No run is held up, of {len(live)} under way.")]
+    yield from troubles or [
+        CheckResult("run", "ok", f"No run is held up, of {len(live)} under way.")
+    ]
 
 
-def _trouble(operator: Operator, branch: Branch) -> Finding | None:
+def _trouble(operator: Operator, branch: Branch) -> CheckResult | None:
     recent = list(islice(operator.aggregations(branch.id), 100))
     too_old = datetime.now(UTC) - _STUCK
     if any(each.status == "pending" and each.closed_at < too_old for each in recent):
         remedy = "check that an aggregator and a sweeper run, and read their logs"
-        return Finding("run", "fail", f"A round of {branch.name} is stuck; {remedy}.")
+        return CheckResult("run", "fail", f"A round of {branch.name} is stuck; {remedy}.")
     if branch.run_status == "pause" and recent and recent[0].status in ("refused", "failed"):
         state = f"{branch.name} is paused, as its last round's status is {recent[0].status!r}"
-        return Finding("run", "warn", f"{state}; `fedgrove audit` has the cause.")
+        return CheckResult("run", "warn", f"{state}; `fedgrove audit` has the cause.")
     return None

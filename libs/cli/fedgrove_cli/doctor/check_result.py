@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     check: str
     #: After a `warn`, rounds can still work.
     status: Literal["ok", "warn", "fail"]

@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 
 from fedgrove import APIConfig
 from fedgrove._http import routing
-from fedgrove_cli.doctor.check_result import Finding
+from fedgrove_cli.doctor.check_result import CheckResult
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Failure
 
@@ -30,15 +30,15 @@ class Route:
         self._proxy = routing.proxy_for(self._url, config)
         self._http = routing.connections(self._url, config)
 
-    def examine(self) -> Generator[Finding, None, bool]:
+    def examine(self) -> Generator[CheckResult, None, bool]:
         """Stop at the first step that fails, and return whether none did."""
-        for finding in self._steps():
-            yield finding
-            if finding.status == "fail":
+        for result in self._steps():
+            yield result
+            if result.status == "fail":
                 return False
         return True
 
-    def _steps(self) -> Iterator[Finding]:
+    def _steps(self) -> Iterator[CheckResult]:
         yield self._first_hop()
         try:
             response = self._request("GET", "/readyz")
@@ -46,34 +46,36 @@ class Route:
             yield self._explain(error)
             return
         if proxy := self._proxy:
-            yield Finding("proxy", "ok", f"Requests go through {proxy.netloc}.")
+            yield CheckResult("proxy", "ok", f"Requests go through {proxy.netloc}.")
         else:
-            yield Finding("proxy", "ok", "None is used.")
+            yield CheckResult("proxy", "ok", "None is used.")
         sock = getattr(response.connection, "sock", None)
         if self._url.scheme == "https":
             yield _certificate(sock.getpeercert() if sock else None)
         else:
             exposed = "Not used, so tokens and uploads are readable on the network; use https://."
-            yield Finding(
+            yield CheckResult(
                 "tls", *(("ok", "Not needed.") if self._config.ssl else ("warn", exposed))
             )
         yield self._readiness(response)
         yield self._large_request()
 
-    def _first_hop(self) -> Finding:
+    def _first_hop(self) -> CheckResult:
         host = ((self._proxy or self._url).host or "").strip("[]")
         try:
             address = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0]
         except OSError, UnicodeError:
             where = "HTTPS_PROXY" if self._proxy else "the URL, and whether it needs a proxy or VPN"
-            return Finding("name", "fail", f"{host} does not resolve; check {where}.")
-        return Finding("name", "ok", f"{'The proxy ' if self._proxy else ''}{host} is {address}.")
+            return CheckResult("name", "fail", f"{host} does not resolve; check {where}.")
+        return CheckResult(
+            "name", "ok", f"{'The proxy ' if self._proxy else ''}{host} is {address}."
+        )
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> Any:
         options: Any = {"timeout": _TIMEOUT_S, "retries": False, "preload_content": False}
         return self._http.request(method, f"{self._url.url}{path}", body=body, **options)
 
-    def _explain(self, error: BaseException) -> Finding:
+    def _explain(self, error: BaseException) -> CheckResult:
         at_proxy = isinstance(error, urllib3.exceptions.ProxyError)
         while not isinstance(error, ssl.SSLError) and (
             inner := error.__cause__ or error.__context__
@@ -83,48 +85,50 @@ class Route:
         if isinstance(error, ssl.SSLCertVerificationError):
             remedy = _CERTIFICATE_REMEDIES.get(error.verify_code, _NAME_THE_CA)
             why = error.verify_message.rstrip(".")
-            return Finding("tls", "fail", f"The certificate is not accepted ({why}); {remedy}.")
+            return CheckResult("tls", "fail", f"The certificate is not accepted ({why}); {remedy}.")
         if at_proxy and self._proxy:
             login = "put a user and password that it accepts in HTTPS_PROXY"
             allow = f"check HTTPS_PROXY, have it allow {self._url.netloc}, or list that in NO_PROXY"
             remedy = login if " 407" in str(cause) else allow
-            return Finding("proxy", "fail", f"{self._proxy.netloc} failed ({cause}); {remedy}.")
+            return CheckResult("proxy", "fail", f"{self._proxy.netloc} failed ({cause}); {remedy}.")
         if isinstance(error, ssl.SSLError):
             remedy = "check that this port serves HTTPS, and under this name"
-            return Finding("tls", "fail", f"The handshake failed ({error.reason}); {remedy}.")
+            return CheckResult("tls", "fail", f"The handshake failed ({error.reason}); {remedy}.")
         remedy = "check the URL's scheme and port, that the server runs, and any firewall"
-        return Finding("connection", "fail", f"{self._url.url} failed ({cause}); {remedy}.")
+        return CheckResult("connection", "fail", f"{self._url.url} failed ({cause}); {remedy}.")
 
-    def _readiness(self, response: urllib3.BaseHTTPResponse) -> Finding:
+    def _readiness(self, response: urllib3.BaseHTTPResponse) -> CheckResult:
         body = _start_of(response)
         if response.status == 200 and body == Reply(data="ready").model_dump_json().encode():
-            return Finding("server", "ok", f"Fedgrove is ready at {self._url.url}.")
+            return CheckResult("server", "ok", f"Fedgrove is ready at {self._url.url}.")
         if failure := _failure(body):
             remedy = "If it lasts, its operator should run `fedgrove doctor` beside a service."
             if response.status == 404:
-                return Finding("server", "fail", "The URL has a path too many; end it at the port.")
-            return Finding("server", "fail", f"It is not ready. {failure.error} {remedy}")
+                return CheckResult(
+                    "server", "fail", "The URL has a path too many; end it at the port."
+                )
+            return CheckResult("server", "fail", f"It is not ready. {failure.error} {remedy}")
         moved = f", pointing to {to}" if (to := response.headers.get("Location")) else ""
-        return Finding(
+        return CheckResult(
             "server",
             "fail",
             f"Something other than Fedgrove answered ({response.status}{moved}); check the URL, "
             "and that no proxy or sign-in page is in the way.",
         )
 
-    def _large_request(self) -> Finding:
+    def _large_request(self) -> CheckResult:
         """Fedgrove does nothing with this request, but answers it in its own way."""
         try:
             response = self._request("POST", "/api/v1/doctor", bytes(_PROBE_BYTES))
             if _failure(_start_of(response)) and response.status < 500:
-                return Finding("uploads", "ok", "A request of 2 MB gets through.")
+                return CheckResult("uploads", "ok", "A request of 2 MB gets through.")
             outcome = f"was answered with {response.status}"
         except urllib3.exceptions.HTTPError:
             outcome = "was cut off"
         remedy = "lift the limit on the size of requests in the proxy or ingress on the way"
-        return Finding("uploads", "fail", f"A request of 2 MB {outcome}; {remedy}.")
+        return CheckResult("uploads", "fail", f"A request of 2 MB {outcome}; {remedy}.")
 
-    def websocket(self, ticket: dict[str, str] | None) -> Finding:
+    def websocket(self, ticket: dict[str, str] | None) -> CheckResult:
         """Without a ticket, being turned away by the notifier itself shows that it is reached."""
         url = self._url._replace(scheme=(self._url.scheme or "").replace("http", "ws"))
         try:
@@ -135,18 +139,18 @@ class Route:
                 open_timeout=_TIMEOUT_S,
             ) as opened:
                 opened.recv(_TIMEOUT_S)
-            return Finding("websocket", "ok", "It opens, and messages arrive.")
+            return CheckResult("websocket", "ok", "It opens, and messages arrive.")
         except InvalidStatus as refusal:
             status = refusal.response.status_code
             if not ticket and status == 401 and _failure(bytes(refusal.response.body)):
-                return Finding("websocket", "ok", "It reaches a notifier.")
+                return CheckResult("websocket", "ok", "It reaches a notifier.")
             return no_websocket(f"it was answered with {status}")
         except (OSError, WebSocketException) as error:
             return no_websocket(type(error).__name__)  # Its text may hold the ticket.
 
 
-def no_websocket(cause: str) -> Finding:
-    return Finding(
+def no_websocket(cause: str) -> CheckResult:
+    return CheckResult(
         "websocket",
         "warn",
         f"It does not open ({cause}), which stops the branchkey client but not Fedgrove's SDK; "
@@ -168,15 +172,15 @@ _CERTIFICATE_REMEDIES = {
 }
 
 
-def _certificate(peer: dict[str, Any] | None) -> Finding:
+def _certificate(peer: dict[str, Any] | None) -> CheckResult:
     if not peer:  # The connection was closed after its answer.
-        return Finding("tls", "ok", "The certificate is trusted.")
+        return CheckResult("tls", "ok", "The certificate is trusted.")
     start, end = (ssl.cert_time_to_seconds(peer[name]) for name in ("notBefore", "notAfter"))
     left_s = end - time.time()
     # Some certificates last only hours, and are renewed by themselves with a third of that left.
     if left_s < min(_RENEW_DAYS * 86400, (end - start) / 5):
-        return Finding("tls", "warn", f"The certificate expires {peer['notAfter']}; renew it.")
-    return Finding("tls", "ok", f"The certificate is trusted, until {peer['notAfter']}.")
+        return CheckResult("tls", "warn", f"The certificate expires {peer['notAfter']}; renew it.")
+    return CheckResult("tls", "ok", f"The certificate is trusted, until {peer['notAfter']}.")
 
 
 def _start_of(response: urllib3.BaseHTTPResponse) -> bytes:

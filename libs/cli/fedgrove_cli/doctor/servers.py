@@ -14,20 +14,20 @@ from fedgrove_backend.db import pool as database
 from fedgrove_backend.federation import backlog
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage.writer import ObjectWriter
-from fedgrove_cli.doctor.check_result import Finding
+from fedgrove_cli.doctor.check_result import CheckResult
 from fedgrove_cli.serving import read_settings
 
 _TIMEOUT_S = 20
 _FAULTS = (*OUTAGES, PostgresError, AMQPError, ValueError)
 
 
-def examine(variables: Mapping[str, str]) -> list[Finding]:
+def examine(variables: Mapping[str, str]) -> list[CheckResult]:
     logging.getLogger("aiormq").setLevel(logging.CRITICAL)
     return asyncio.run(_examine(read_settings(variables)))
 
 
-async def _examine(settings: Settings) -> list[Finding]:
-    checks: list[tuple[str, str, Callable[[Backend], Awaitable[list[Finding]]]]] = [
+async def _examine(settings: Settings) -> list[CheckResult]:
+    checks: list[tuple[str, str, Callable[[Backend], Awaitable[list[CheckResult]]]]] = [
         ("database", "FEDGROVE_DATABASE_URL", _database),
         ("broker", "FEDGROVE_BROKER_URL", _broker),
         ("storage", "the FEDGROVE_STORAGE_* settings", _storage),
@@ -38,9 +38,9 @@ async def _examine(settings: Settings) -> list[Finding]:
             try:
                 found += await asyncio.wait_for(check(backend), _TIMEOUT_S)
             except database.Mismatch as mismatch:
-                found.append(Finding(name, "fail", str(mismatch)))
+                found.append(CheckResult(name, "fail", str(mismatch)))
             except _FAULTS as error:
-                found.append(Finding(name, "fail", _explain(error, setting)))
+                found.append(CheckResult(name, "fail", _explain(error, setting)))
     return found
 
 
@@ -56,7 +56,7 @@ def _explain(error: Exception, setting: str) -> str:
     return f"{text}; check that it is running, and {setting}."
 
 
-async def _database(backend: Backend) -> list[Finding]:
+async def _database(backend: Backend) -> list[CheckResult]:
     await database.check_schema(backend.pool)
     waiting = await backlog.measure(backend.pool)
     lates = [
@@ -65,17 +65,17 @@ async def _database(backend: Backend) -> list[Finding]:
         (waiting.oldest_expired_s, 300, "An expired upload", "check that a sweeper runs"),
     ]
     late = [
-        Finding("backlog", "fail", f"{what} has waited {age_s / 60:.0f} minutes; {remedy}.")
+        CheckResult("backlog", "fail", f"{what} has waited {age_s / 60:.0f} minutes; {remedy}.")
         for age_s, most_s, what, remedy in lates
         if age_s > most_s
     ]
     return [
-        Finding("database", "ok", "It answers, and its schema is this version's."),
-        *(late or [Finding("backlog", "ok", "Nothing is overdue.")]),
+        CheckResult("database", "ok", "It answers, and its schema is this version's."),
+        *(late or [CheckResult("backlog", "ok", "Nothing is overdue.")]),
     ]
 
 
-async def _broker(backend: Backend) -> list[Finding]:
+async def _broker(backend: Backend) -> list[CheckResult]:
     async with await aio_pika.connect(backend.settings.broker_url.get_secret_value()) as connection:
         channel = await connection.channel()
         try:
@@ -84,20 +84,20 @@ async def _broker(backend: Backend) -> list[Finding]:
         except ChannelNotFoundEntity:
             workers = 0
     return [
-        Finding("broker", "ok", "It answers."),
-        Finding("aggregators", "ok", f"{workers} connected.")
+        CheckResult("broker", "ok", "It answers."),
+        CheckResult("aggregators", "ok", f"{workers} connected.")
         if workers
-        else Finding(
+        else CheckResult(
             "aggregators", "fail", "None is connected; start `fedgrove serve aggregator`."
         ),
     ]
 
 
-async def _storage(backend: Backend) -> list[Finding]:
+async def _storage(backend: Backend) -> list[CheckResult]:
     store = backend.store
     await asyncio.to_thread(store.check)
     async with ObjectWriter(store) as writer:
         await writer.write(b"fedgrove doctor")
         probe = await writer.finish()
     await store.run(store.delete, probe.id)
-    return [Finding("storage", "ok", "An object can be written and deleted.")]
+    return [CheckResult("storage", "ok", "An object can be written and deleted.")]

@@ -25,7 +25,7 @@ def simulate(
             metavar="[-- ARGUMENT...]", help="For the script; {index} becomes 0, 1, 2 and so on."
         ),
     ] = None,
-    service: settings.Service = "average",
+    service: settings.ServiceOption = "average",
     quorum: settings.Quorum = None,
     deadline: settings.Deadline = None,
     min_files: settings.MinFiles = None,

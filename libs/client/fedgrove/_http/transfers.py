@@ -16,7 +16,7 @@ from fedgrove_schema.problems import BadArchive
 type Pieces = Callable[[], Iterable[bytes | memoryview]]
 
 
-class _Form(Model):
+class _UploadData(Model):
     leaf_name: str
     metadata: str
 
@@ -26,7 +26,7 @@ def upload_call(leaf_name: str, pieces: Pieces, size: int, sdk: SdkMetadata) -> 
     boundary = secrets.token_hex(24)
     timestamp = f"{datetime.now(UTC).isoformat()}/{secrets.token_hex(8)}"
     metadata = UploadMetadata(timestamp=timestamp, file_size=size, fedgrove=sdk)
-    form = _Form(leaf_name=leaf_name, metadata=metadata.model_dump_json(exclude_none=True))
+    form = _UploadData(leaf_name=leaf_name, metadata=metadata.model_dump_json(exclude_none=True))
     # Framed here because urllib3's multipart encoder would hold the whole file in memory.
     part = f"--{boundary}\r\nContent-Disposition: form-data; name="
     head = f'{part}"data"\r\n\r\n{form.model_dump_json()}\r\n'.encode()

@@ -25,7 +25,7 @@ _SEPARATORS = "\t,;|"
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 
 
-class Form(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the user has said about how the file is written."""
 
     names: Sequence[str] = ()
@@ -39,9 +39,12 @@ def read(
     numbers: Sequence[str],
     categories: Sequence[str] = (),
     missing: Sequence[str] = (),
-    form: Form = Form(),  # noqa: B008
+    options: ReadOptions = ReadOptions(),  # noqa: B008
 ) -> dict[str, Any]:
-    marks, notation = _marks(missing, [*numbers, *categories], form.names), Notation(form.decimal)
+    marks, notation = (
+        _marks(missing, [*numbers, *categories], options.names),
+        Notation(options.decimal),
+    )
     columns: Gatherers = {name: NumberCells(name, marks[name], notation) for name in numbers}
     columns |= {name: CategoryCells(marks[name]) for name in categories}
     with path.open("rb") as file:
@@ -49,9 +52,9 @@ def read(
     if magic == b"\xd0\xcf\x11\xe0":
         raise InvalidInput(f"{path} is an .xls or a locked workbook; save it as .xlsx or CSV.")
     if reader := {b"PAR1": _parquet, b"PK\x03\x04": _workbook}.get(magic):
-        reader(path, columns, form)
+        reader(path, columns, options)
     else:
-        notation.commas_separate = _text(path, columns, form) == ","
+        notation.commas_separate = _text(path, columns, options) == ","
     return {name: column.finish() for name, column in columns.items()}
 
 
@@ -67,10 +70,10 @@ def _marks(missing: Sequence[str], wanted: list[str], others: Sequence[str]) -> 
     }
 
 
-def _text(path: Path, columns: Gatherers, form: Form) -> str:
+def _text(path: Path, columns: Gatherers, options: ReadOptions) -> str:
     """Gather a CSV file's cells, and return its separator."""
 
-    if not (encoding := form.encoding):
+    if not (encoding := options.encoding):
         guesses = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
         if not (guess := min(guesses, key=lambda g: _ENCODINGS.index(g.encoding), default=None)):
             raise InvalidInput(f"{path} is not Excel, Parquet or CSV, unless --encoding is needed.")
@@ -79,7 +82,7 @@ def _text(path: Path, columns: Gatherers, form: Form) -> str:
     try:
         with path.open(encoding=encoding, newline="") as file:
             top = list(islice(file, headers.SEARCHED_ROWS))
-            found = {each: _header(_split(top, each), columns, form) for each in _SEPARATORS}
+            found = {each: _header(_split(top, each), columns, options) for each in _SEPARATORS}
             separator = max(found, key=lambda each: found[each][:2])
             file.seek(0)
             gather(_split(file, separator), found[separator], columns, ragged=False)
@@ -100,28 +103,28 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
         raise InvalidInput(f"The row at line {start} has a stray quote ({error}).") from None
 
 
-def _workbook(path: Path, columns: Gatherers, form: Form) -> None:
+def _workbook(path: Path, columns: Gatherers, options: ReadOptions) -> None:
 
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # They are about styles.
         try:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet, header = _sheet(book.worksheets, columns, form)
+            sheet, header = _sheet(book.worksheets, columns, options)
             typed = openpyxl.load_workbook(file, read_only=True)[sheet.title]
             gather(_sheet_rows(sheet, typed), header, columns, ragged=True)
         except (BadZipFile, KeyError, OSError, SyntaxError) as error:
             raise InvalidInput(f"{path} is not a sound .xlsx workbook ({error}).") from None
 
 
-def _sheet(sheets: Sequence[Any], columns: Gatherers, form: Form) -> tuple[Any, Header]:
+def _sheet(sheets: Sequence[Any], columns: Gatherers, options: ReadOptions) -> tuple[Any, Header]:
     titles = ", ".join(repr(sheet.title) for sheet in sheets)
-    if form.sheet:
-        sheets = [s for s in sheets if headers.plain(s.title) == headers.plain(form.sheet)]
+    if options.sheet:
+        sheets = [s for s in sheets if headers.plain(s.title) == headers.plain(options.sheet)]
     if not sheets:
-        raise InvalidInput(f"The workbook has no sheet {form.sheet!r}; it has {titles}.")
+        raise InvalidInput(f"The workbook has no sheet {options.sheet!r}; it has {titles}.")
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs record too few rows.
-    found = [(sheet, _header(sheet.values, columns, form)) for sheet in sheets]
+    found = [(sheet, _header(sheet.values, columns, options)) for sheet in sheets]
     if sum(header.found == len(columns) for _, header in found) > 1:
         raise InvalidInput(f"Several sheets have these columns; choose with --sheet from {titles}.")
     return max(found, key=lambda each: each[1][:2])
@@ -137,7 +140,7 @@ def _sheet_rows(calculated: Any, typed: Any) -> Iterator[Row]:
         ]
 
 
-def _parquet(path: Path, columns: Gatherers, form: Form) -> None:
+def _parquet(path: Path, columns: Gatherers, options: ReadOptions) -> None:
 
     try:
         with path.open("rb") as file:
@@ -154,8 +157,8 @@ def _parquet(path: Path, columns: Gatherers, form: Form) -> None:
         raise InvalidInput(f"{path} is not sound Parquet ({str(error).splitlines()[0]}).") from None
 
 
-def _header(rows: Iterable[Row], columns: Gatherers, form: Form) -> Header:
-    if not form.names:
+def _header(rows: Iterable[Row], columns: Gatherers, options: ReadOptions) -> Header:
+    if not options.names:
         return headers.best_header(rows, list(columns))
     widest = max(map(headers.width, islice(rows, headers.SEARCHED_ROWS)), default=0)
-    return Header(len(columns) * bool(widest), widest, 0, form.names)
+    return Header(len(columns) * bool(widest), widest, 0, options.names)

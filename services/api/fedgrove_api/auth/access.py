@@ -7,7 +7,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie
-from fedgrove_api.context import Servers
+from fedgrove_api.context import CurrentBackend
 from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import ROLES, Role
@@ -91,7 +91,7 @@ async def signed_in(database: Queryable, cookie: SessionCookie) -> Caller:
 
 async def _operator(
     request: Request,
-    backend: Servers,
+    backend: CurrentBackend,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
 ) -> Caller:
     if bearer is None and CSRF_HEADER in request.headers:  # The dashboard's pages call the API too.
@@ -118,14 +118,18 @@ async def _operator(
     return Caller(*row)
 
 
-Operator = Annotated[Caller, Depends(_operator)]
+CurrentOperator = Annotated[Caller, Depends(_operator)]
 
 
-async def _tree(tree_id: UUID, operator: Operator, backend: Servers, request: Request) -> Grant:
+async def _tree(
+    tree_id: UUID, operator: CurrentOperator, backend: CurrentBackend, request: Request
+) -> Grant:
     return await tree_grant(backend.pool, operator, tree_id, request.method)
 
 
-async def _branch(branch_id: UUID, operator: Operator, backend: Servers, request: Request) -> Grant:
+async def _branch(
+    branch_id: UUID, operator: CurrentOperator, backend: CurrentBackend, request: Request
+) -> Grant:
     return await branch_grant(backend.pool, operator, branch_id, request.method)
 
 

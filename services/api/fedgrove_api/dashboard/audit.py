@@ -16,7 +16,7 @@ from fedgrove_api.dashboard.pages import SignedIn, Visit, page_router
 from fedgrove_api.dashboard.paging import older
 from fedgrove_api.dashboard.visits import AtBranch, AtTree
 from fedgrove_api.operators import audit
-from fedgrove_api.operators.audit import AuditFilter, Place
+from fedgrove_api.operators.audit import AuditFilter, AuditScope
 from fedgrove_schema.model import Model, Name
 from fedgrove_schema.operator_api import MAX_PAGE, AuditEntry
 
@@ -26,7 +26,7 @@ _A_PAGE = 50
 _BLANK_IS_NONE = BeforeValidator(lambda text: text.strip() or None if text else None)
 
 
-class _Form(Model):
+class _FilterForm(Model):
     type: Annotated[str, Field(pattern=r"^[a-z_.]*$")] = ""
     operator: Annotated[Name | None, _BLANK_IS_NONE] = None
     #: Days in UTC, both included.
@@ -45,7 +45,7 @@ class _Form(Model):
         )
 
 
-Wanted = Annotated[_Form, Query()]
+Wanted = Annotated[_FilterForm, Query()]
 
 
 @router.get("/branches/{branch_id}/audit")
@@ -67,7 +67,7 @@ async def of_server(visit: SignedIn, form: Wanted) -> Response:
     return await _respond(visit, "server.html", None, form)
 
 
-async def _respond(visit: Visit, frame: str, place: Place, form: _Form) -> Response:
+async def _respond(visit: Visit, frame: str, place: AuditScope, form: _FilterForm) -> Response:
     if visit.request.url.path.endswith(".csv"):
         headers = {"content-disposition": 'attachment; filename="audit.csv"'}
         return StreamingResponse(_spreadsheet(visit, place, form), 200, headers, "text/csv")
@@ -82,7 +82,7 @@ async def _respond(visit: Visit, frame: str, place: Place, form: _Form) -> Respo
     )
 
 
-async def _spreadsheet(visit: Visit, place: Place, form: _Form) -> AsyncIterator[str]:
+async def _spreadsheet(visit: Visit, place: AuditScope, form: _FilterForm) -> AsyncIterator[str]:
     # Without the mark, Excel does not read the file as UTF-8.
     yield "\ufeff" + _lines([["at", "operator", "type", "branch", "summary", "detail"]])
     before = None

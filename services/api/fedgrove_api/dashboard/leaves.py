@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import Response
 
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.paging import PageNumber, Slice
+from fedgrove_api.dashboard.paging import ListPage, PageNumber
 from fedgrove_api.dashboard.visits import AtBranch
 
 router = page_router()
@@ -33,7 +33,7 @@ async def leaves(
     ]
     return await visit.render(
         "branch_leaves.html",
-        leaves=Slice.of(found, page, 50),
+        leaves=ListPage.of(found, page, 50),
         total=len(every),
         connected=sum(leaf.connected for leaf in every),
         name=name,

@@ -15,7 +15,7 @@ from fastapi.routing import APIRoute
 
 from fedgrove_api.auth.access import Caller, signed_in
 from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie
-from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.context import PREFIX, CurrentBackend
 from fedgrove_api.dashboard import assets, wording
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.http.responses import as_problem
@@ -79,7 +79,7 @@ class Visit(Page):
     caller: Caller
 
 
-async def _page(request: Request, backend: Servers) -> Page:
+async def _page(request: Request, backend: CurrentBackend) -> Page:
     return Page(request, backend, {"csrf": SessionCookie(request, backend).csrf_token})
 
 

@@ -10,7 +10,7 @@ PageNumber = Annotated[int, Query(ge=1)]
 
 
 @dataclass(frozen=True)
-class Slice[T]:
+class ListPage[T]:
     rows: Sequence[T]
     number: int
     pages: int

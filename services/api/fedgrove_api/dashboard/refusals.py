@@ -26,7 +26,7 @@ HEADLINES: dict[Reason, str] = {
 _CURED_BY_ASSIGNING = {"unassigned_field", "field_absent", "unsupported_operation"}
 
 
-class Loss(NamedTuple):
+class LostRound(NamedTuple):
     aggregation_id: UUID
     #: None if the round failed, which is the platform's fault and not the leaves'.
     reason: Reason | None
@@ -47,7 +47,7 @@ class Loss(NamedTuple):
         return self.reason in _CURED_BY_ASSIGNING
 
 
-async def standing(database: Queryable, branch: Branch) -> Loss | None:
+async def standing(database: Queryable, branch: Branch) -> LostRound | None:
     """Return the loss of the run's last round. It stands until another round has ended."""
     row = await database.fetchrow(
         """
@@ -62,7 +62,7 @@ async def standing(database: Queryable, branch: Branch) -> Loss | None:
     return None
 
 
-async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> Loss | None:
+async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> LostRound | None:
     entry = await database.fetchval(
         """
         SELECT detail FROM audit WHERE branch_id = $1 AND type LIKE 'aggregator.%'
@@ -74,7 +74,7 @@ async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -
         return None
     message, reason = entry["message"], entry.get("reason")
     if reason is None:
-        return Loss(aggregation_id, None, "the server could not combine it", [message], [], "")
+        return LostRound(aggregation_id, None, "the server could not combine it", [message], [], "")
     rows = await database.fetch("SELECT id::text, name FROM leaves WHERE branch_id = $1", branch_id)
     names = {row[0]: row[1] for row in rows}
     for leaf_id in names.keys() & re.findall(r"leaf ([0-9a-f-]{36})", message):
@@ -85,6 +85,6 @@ async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -
         line[:1].upper() + line[1:] if line.startswith(("the ", "no ")) else line for line in found
     ]
     leaves = sorted(names[leaf_id] for leaf_id in entry["leaves"])
-    return Loss(
+    return LostRound(
         aggregation_id, reason, HEADLINES[reason], causes, leaves, entry["remedy"], entry["fields"]
     )

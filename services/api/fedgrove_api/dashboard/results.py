@@ -10,7 +10,7 @@ from isal.isal_zlib import crc32
 from fedgrove_aggregation import bundles
 from fedgrove_aggregation.bundles import ColumnStatistics, suggested_operation
 from fedgrove_api.dashboard import wording
-from fedgrove_api.dashboard.paging import Slice
+from fedgrove_api.dashboard.paging import ListPage
 from fedgrove_api.dashboard.visits import BranchVisit
 from fedgrove_api.results import records
 from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
@@ -28,7 +28,7 @@ class Tables:
     columns: dict[str, ColumnStatistics] = field(default_factory=dict)
     #: Each other field's operation and values.
     fields: dict[str, tuple[str, str]] = field(default_factory=dict)
-    page: Slice[str] | None = None
+    page: ListPage[str] | None = None
 
 
 async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int) -> Tables | None:
@@ -58,8 +58,8 @@ async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int)
 
 
 def _fetch(store: ObjectStore, stored: StoredObject) -> bytes:
-    with store.open(stored, 0, stored.size) as reply:
-        content = reply.read()
+    with store.open(stored, 0, stored.size) as response:
+        content = response.read()
     if crc32(content) != stored.crc:
         raise LostObject(f"object {stored.id} fails its checksum")
     return content
@@ -74,7 +74,7 @@ def _tables(content: bytes, operations: dict[str, str], page: int, size: int) ->
         pooled = [name for name in names if operations.get(name) == suggested_operation(name)]
         columns = {column: bundles.field_names(column) for column in bundles.columns_in(pooled)}
         bundled = {name for six in columns.values() for name in six}
-        rows = Slice.of([*columns, *(name for name in names if name not in bundled)], page, size)
+        rows = ListPage.of([*columns, *(name for name in names if name not in bundled)], page, size)
         tables = Tables(page=rows)
         for index, name in enumerate(rows.rows, (rows.number - 1) * size):
             plain = columns[name] if index < len(columns) else [name]

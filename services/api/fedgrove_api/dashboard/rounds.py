@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from fedgrove_api.dashboard import refusals, results
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.paging import PageNumber, Slice, older
+from fedgrove_api.dashboard.paging import ListPage, PageNumber, older
 from fedgrove_api.dashboard.trends import by_metric
 from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
 from fedgrove_api.operators import aggregations
@@ -60,7 +60,7 @@ async def one_round(
         """,
         *(visit.grant.id, aggregation_id),
     )
-    shown = Slice.of([dict(row) for row in rows], leaves, 50)
+    shown = ListPage.of([dict(row) for row in rows], leaves, 50)
     reports = await pool.fetch(
         """
         SELECT leaf_id, mode, data FROM metrics

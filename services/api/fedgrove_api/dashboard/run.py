@@ -7,7 +7,7 @@ from fastapi import Query, Response
 
 from fedgrove_api.dashboard import results, rounds, trends
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.trends import Span
+from fedgrove_api.dashboard.trends import RoundRange
 from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
 from fedgrove_schema.model import Model
 from fedgrove_schema.operator_api import Leaf
@@ -84,8 +84,8 @@ async def _charts(visit: BranchVisit, view: _View, leaves: list[Leaf]) -> dict[s
         return {"charts": []}
     last = lengths[run_number]
     first = max(last - _RECENT_ROUNDS + 1, 1) if view.span == "recent" else 1
-    span = Span(branch.id, run_number, first, last)
-    metrics, note = await trends.read_metrics(pool, span, len(leaves))
+    charted = RoundRange(branch.id, run_number, first, last)
+    metrics, note = await trends.read_metrics(pool, charted, len(leaves))
     few = leaves if len(leaves) <= trends.MOST_LINES else []
     chosen = [leaf for leaf in leaves if leaf.name == view.leaf][: trends.MOST_LINES]
     drawn = {leaf.id: leaf.name for leaf in chosen or few}
@@ -94,7 +94,7 @@ async def _charts(visit: BranchVisit, view: _View, leaves: list[Leaf]) -> dict[s
     return {
         "lengths": lengths,
         "charted_run": run_number,
-        "charts": [*charts, await trends.time_chart(pool, span)],
+        "charts": [*charts, await trends.time_chart(pool, charted)],
         "metrics": list(metrics),
         "leaf_names": [leaf.name for leaf in leaves],
         "recent": _RECENT_ROUNDS,

@@ -24,7 +24,7 @@ class _Draft(Model):
     shared: str
 
 
-class _Verdict(Model):
+class _Feedback(Model):
     """Both by the name of a setting."""
 
     faults: dict[str, str]
@@ -44,14 +44,14 @@ async def settings(visit: AtBranch) -> Response:
 
 
 @router.post("/check-settings")
-async def check(draft: _Draft, _: SignedIn, __: OwnPage) -> Reply[_Verdict]:
+async def check(draft: _Draft, _: SignedIn, __: OwnPage) -> Reply[_Feedback]:
     readings = {
         name: wording.duration(value)
         for name, value in draft.service.items()
         if name.endswith("_s") and isinstance(value, int | float) and 60 <= value < 1e12
     }
     faults = _service_faults(draft.service) | _shared_faults(draft.shared)
-    return Reply(data=_Verdict(faults=faults, readings=readings))
+    return Reply(data=_Feedback(faults=faults, readings=readings))
 
 
 def _form(values: dict[str, JsonValue], shared: JsonObject) -> dict[str, object]:

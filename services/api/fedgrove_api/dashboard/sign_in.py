@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fedgrove_api.auth import passwords
 from fedgrove_api.auth.sessions import SessionCookie
-from fedgrove_api.context import Servers
+from fedgrove_api.context import CurrentBackend
 from fedgrove_api.dashboard.pages import AnyPage, page_router
 from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_schema.leaf_api import Reply
@@ -30,7 +30,7 @@ class _Link(Model):
     token: str = Field(repr=False)
 
 
-async def _cookie(request: Request, backend: Servers) -> SessionCookie:
+async def _cookie(request: Request, backend: CurrentBackend) -> SessionCookie:
     cookie = SessionCookie(request, backend)
     cookie.require_own_page()
     return cookie
@@ -46,7 +46,7 @@ async def form(page: AnyPage, wanted: Annotated[str, Query(alias="next")] = "/")
 
 @router.post("/sign-in")
 async def by_password(
-    body: _Password, cookie: OwnPage, request: Request, response: Response, backend: Servers
+    body: _Password, cookie: OwnPage, request: Request, response: Response, backend: CurrentBackend
 ) -> Reply[str]:
     account_id = await passwords.check(backend, body.name, body.password, request)
     if account_id is None:
@@ -63,7 +63,9 @@ async def link_page(page: AnyPage) -> Response:
 
 
 @router.post("/sign-in/link")
-async def by_link(body: _Link, cookie: OwnPage, response: Response, backend: Servers) -> Reply[str]:
+async def by_link(
+    body: _Link, cookie: OwnPage, response: Response, backend: CurrentBackend
+) -> Reply[str]:
     """Reply with where to go: someone who was invited must first choose a password."""
     async with backend.outbox.transaction() as transaction:
         row = await transaction.sql.fetchrow(
@@ -85,6 +87,6 @@ async def by_link(body: _Link, cookie: OwnPage, response: Response, backend: Ser
 
 
 @router.post("/sign-out")
-async def sign_out(cookie: OwnPage, response: Response, backend: Servers) -> Reply[str]:
+async def sign_out(cookie: OwnPage, response: Response, backend: CurrentBackend) -> Reply[str]:
     await cookie.end(backend, response)
     return Reply(data="signed out")

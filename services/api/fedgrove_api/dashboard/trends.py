@@ -25,7 +25,7 @@ type Reports = dict[int, dict[UUID, float]]
 
 
 @dataclass(frozen=True)
-class Span:
+class RoundRange:
     """Some rounds of a run. A long one is sampled, so a chart costs the same at any length."""
 
     branch_id: UUID
@@ -62,10 +62,10 @@ def by_metric(reports: Iterable[tuple[UUID, str, object]]) -> dict[str, dict[UUI
 
 
 async def read_metrics(
-    database: Queryable, span: Span, leaves: int
+    database: Queryable, rounds: RoundRange, leaves: int
 ) -> tuple[dict[str, Reports], str]:
     """Return each metric's reports by its title, and a note on the sampling."""
-    stride = span.stride(min(max(_MOST_REPORTS // max(leaves, 1), 5), _MOST_POINTS))
+    stride = rounds.stride(min(max(_MOST_REPORTS // max(leaves, 1), 5), _MOST_POINTS))
     rows = await database.fetch(
         """
         SELECT round, leaves, modes, reports::text
@@ -79,7 +79,12 @@ async def read_metrics(
             FROM (SELECT * FROM metrics WHERE lane_id = lane.id ORDER BY id) AS each
         ) AS report
         """,
-        *(span.branch_id, span.run_number, span.first, {*span.sample(stride), span.first}),
+        *(
+            rounds.branch_id,
+            rounds.run_number,
+            rounds.first,
+            {*rounds.sample(stride), rounds.first},
+        ),
         min(stride, _LOOK_BACK),
     )
     metrics: dict[str, Reports] = defaultdict(dict)
@@ -89,7 +94,7 @@ async def read_metrics(
         ).items():
             metrics[title][round_number] = values
         await asyncio.sleep(0)  # The leaves' requests share this event loop.
-    return dict(sorted(metrics.items())), span.note(stride)
+    return dict(sorted(metrics.items())), rounds.note(stride)
 
 
 def metric_chart(title: str, note: str, reports: Reports, drawn: Mapping[UUID, str]) -> Chart:
@@ -119,8 +124,8 @@ def metric_chart(title: str, note: str, reports: Reports, drawn: Mapping[UUID, s
     return Chart(title, note, f"{means[max(means)]:.4g}", x, y, marks, charts.columns(x, texts))
 
 
-async def time_chart(database: Queryable, span: Span) -> Chart:
-    stride = span.stride(_MOST_BARS)
+async def time_chart(database: Queryable, rounds: RoundRange) -> Chart:
+    stride = rounds.stride(_MOST_BARS)
     rows = await database.fetch(
         """
         SELECT round, date_part('epoch', opened_at - (
@@ -130,7 +135,7 @@ async def time_chart(database: Queryable, span: Span) -> Chart:
             date_part('epoch', closed_at - opened_at), date_part('epoch', finished_at - closed_at)
         FROM lanes this WHERE branch_id = $1 AND run_number = $2 AND round = ANY($3) ORDER BY round
         """,
-        *(span.branch_id, span.run_number, span.sample(stride)),
+        *(rounds.branch_id, rounds.run_number, rounds.sample(stride)),
     )
     phases = {row[0]: [max(seconds or 0, 0) for seconds in row[1:]] for row in rows}
     x = Axis.of_rounds(min(phases), max(phases), stride * max((12 - len(phases)) / 2, 0.5))
@@ -150,4 +155,6 @@ async def time_chart(database: Queryable, span: Span) -> Chart:
         for at, each in phases.items()
     }
     latest = wording.duration(sum(phases[max(phases)]))
-    return Chart("Time per round", span.note(stride), latest, x, y, marks, charts.columns(x, texts))
+    return Chart(
+        "Time per round", rounds.note(stride), latest, x, y, marks, charts.columns(x, texts)
+    )

@@ -9,7 +9,7 @@ from fedgrove_api.context import PREFIX, Origin, Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.results.records import Result
-from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
+from fedgrove_backend.auth.leaves import CurrentLeaf, LeafIdentity
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.federation import receipts
 from fedgrove_schema.leaf_api import MAX_WAIT_S, DownloadLink, Outcome, Reply
@@ -21,7 +21,7 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
     link_ttl_s = backend.settings.link_ttl_s
     links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
 
-    async def collect(leaf: Leaf, aggregation_id: UUID, verify: bool = False) -> Result:
+    async def collect(leaf: LeafIdentity, aggregation_id: UUID, verify: bool = False) -> Result:
         result = await cache.find(leaf.branch_id, aggregation_id)
         if verify:
             await cache.verify(leaf.branch_id, result)
@@ -36,18 +36,16 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
     )
     async def result_of_upload(file_id: UUID, leaf: CurrentLeaf, wait: Wait = 0) -> Response:
         """The result of the lane that holds this upload or, with 202, why there is none."""
-        fate = await outcomes.await_fate(leaf, file_id, wait, collecting=True)
-        if fate.result:
-            return await cache.respond(leaf.branch_id, fate.result)
-        body = Reply(data=fate.outcome).model_dump_json()
+        state = await outcomes.wait(leaf, file_id, wait, collecting=True)
+        if state.result:
+            return await cache.respond(leaf.branch_id, state.result)
+        body = Reply(data=state.outcome).model_dump_json()
         return Response(body, 202, media_type="application/json")
 
     @routes.get("/file/{file_id}")
     async def upload_status(file_id: UUID, leaf: CurrentLeaf, wait: Wait = 0) -> Reply[Outcome]:
         """What became of an upload of this leaf's."""
-        return Reply(
-            data=(await outcomes.await_fate(leaf, file_id, wait, collecting=False)).outcome
-        )
+        return Reply(data=(await outcomes.wait(leaf, file_id, wait, collecting=False)).outcome)
 
     @routes.get("/result/{aggregation_id}", response_class=Response, responses={200: NPZ_RESPONSE})
     async def result(aggregation_id: UUID, leaf: CurrentLeaf) -> Response:

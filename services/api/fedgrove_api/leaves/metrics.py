@@ -7,8 +7,8 @@ from fastapi import APIRouter
 from pydantic_core import from_json, to_json
 
 from fedgrove_api.auth.access import OwnBranch
-from fedgrove_api.context import PREFIX, Limit, Position, Servers
-from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit, Position
+from fedgrove_backend.auth.leaves import CurrentLeaf, LeafIdentity
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.http.json_limits import check_json
 from fedgrove_schema.leaf_api import MetricsReport, Reply
@@ -19,7 +19,7 @@ router = APIRouter(prefix=PREFIX)
 
 
 @router.post("/performance/analysis", status_code=201, tags=["leaf"])
-async def report(body: MetricsReport, leaf: CurrentLeaf, backend: Servers) -> Reply[str]:
+async def report(body: MetricsReport, leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[str]:
     """Record how a model did at this leaf."""
     if (body.leaf_id, body.branch_id, body.tree_id) != (leaf.id, leaf.branch_id, leaf.tree_id):
         raise NotFound("The report names another leaf, branch or tree; use this leaf's own ids.")
@@ -44,7 +44,9 @@ async def report(body: MetricsReport, leaf: CurrentLeaf, backend: Servers) -> Re
     return Reply(data="recorded")
 
 
-async def _lane_of(database: Queryable, leaf: Leaf, aggregation_id: str | None) -> UUID | None:
+async def _lane_of(
+    database: Queryable, leaf: LeafIdentity, aggregation_id: str | None
+) -> UUID | None:
     try:
         named = UUID(aggregation_id or "")
     except ValueError:
@@ -58,7 +60,7 @@ async def _lane_of(database: Queryable, leaf: Leaf, aggregation_id: str | None) 
 @router.get("/branches/{branch_id}/metrics", tags=["operator"])
 async def list_metrics(
     branch: OwnBranch,
-    backend: Servers,
+    backend: CurrentBackend,
     aggregation_id: UUID | None = None,
     limit: Limit = 100,
     before: Position | None = None,

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from fastapi import APIRouter
 
-from fedgrove_api.context import PREFIX, Position, Servers, Wait
+from fedgrove_api.context import PREFIX, CurrentBackend, Position, Wait
 from fedgrove_api.operators.branches import load
 from fedgrove_api.results.records import RESULT_COLUMNS
 from fedgrove_backend.auth.leaves import CurrentLeaf
@@ -27,7 +27,7 @@ router = APIRouter(prefix=PREFIX, tags=["leaf"])
 
 
 @router.get("/run/{branch_id}")
-async def run(branch_id: UUID, leaf: CurrentLeaf, backend: Servers) -> Reply[Run]:
+async def run(branch_id: UUID, leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[Run]:
     """The run's status and number."""
     leaf.require_branch(branch_id)
     branch = await branches.read(backend.pool, branch_id)
@@ -35,7 +35,9 @@ async def run(branch_id: UUID, leaf: CurrentLeaf, backend: Servers) -> Reply[Run
 
 
 @router.get("/config/branch/{branch_id}")
-async def config(branch_id: UUID, leaf: CurrentLeaf, backend: Servers) -> Reply[BranchConfig]:
+async def config(
+    branch_id: UUID, leaf: CurrentLeaf, backend: CurrentBackend
+) -> Reply[BranchConfig]:
     """The branch's settings, and the `model_config` that its owner shares with every leaf."""
     leaf.require_branch(branch_id)
     branch = await load(backend.pool, branch_id)
@@ -44,7 +46,7 @@ async def config(branch_id: UUID, leaf: CurrentLeaf, backend: Servers) -> Reply[
 
 
 @router.get("/progress")
-async def progress(leaf: CurrentLeaf, backend: Servers) -> Reply[Progress]:
+async def progress(leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[Progress]:
     """The run and its latest result, for a leaf that joins or restarts."""
     row = await one_row(
         backend.pool,
@@ -68,7 +70,7 @@ async def progress(leaf: CurrentLeaf, backend: Servers) -> Reply[Progress]:
 
 
 @router.put("/program")
-async def program(body: Program, leaf: CurrentLeaf, backend: Servers) -> Reply[str]:
+async def program(body: Program, leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[str]:
     """Name the program that trains as this leaf, so that the next can tell whether it died."""
     await backend.pool.execute(
         "UPDATE leaves SET program = $2 WHERE id = $1", leaf.id, body.program
@@ -78,7 +80,7 @@ async def program(body: Program, leaf: CurrentLeaf, backend: Servers) -> Reply[s
 
 @router.get("/notices")
 async def notices(
-    leaf: CurrentLeaf, backend: Servers, after: Position, wait: Wait = 0
+    leaf: CurrentLeaf, backend: CurrentBackend, after: Position, wait: Wait = 0
 ) -> Reply[Notices]:
     """What the websocket announces, for those who cannot use one or must miss nothing."""
     with backend.wakeups.watch(leaf.branch_id) as woken:

@@ -11,11 +11,11 @@ from fedgrove_api.context import PREFIX, Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, require_started
-from fedgrove_api.uploads.decoding import Intake
-from fedgrove_api.uploads.integrity import Declared
-from fedgrove_api.uploads.multipart import Form
-from fedgrove_api.uploads.read_slots import AT_ONCE, Turn
-from fedgrove_backend.auth.leaves import CurrentLeaf, Leaf
+from fedgrove_api.uploads.decoding import ArchiveDecoder
+from fedgrove_api.uploads.integrity import IntegrityCheck
+from fedgrove_api.uploads.multipart import MultipartForm
+from fedgrove_api.uploads.read_slots import READ_SLOTS, ReadSlot
+from fedgrove_backend.auth.leaves import CurrentLeaf, LeafIdentity
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.db.batching import Batcher
 from fedgrove_backend.federation import branches
@@ -69,9 +69,9 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
                     async with asyncio.timeout(min(wait, 1)):
                         await woken.wait()
         if wait:
-            fate = await outcomes.await_fate(leaf, uploaded.file_id, wait - 1, collecting=True)
-            if fate.result:
-                return await cache.respond(leaf.branch_id, fate.result, 201)
+            state = await outcomes.wait(leaf, uploaded.file_id, wait - 1, collecting=True)
+            if state.result:
+                return await cache.respond(leaf.branch_id, state.result, 201)
         return Reply(data=uploaded)
 
     return routes
@@ -81,11 +81,11 @@ class _Receiver:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._admissions = Batcher(partial(admit, backend.outbox))
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._free_slots = asyncio.Semaphore(READ_SLOTS)
 
-    async def receive(self, request: Request, leaf: Leaf) -> Uploaded:
-        with Turn(self._places) as turn:
-            arrival = await self._take_in(request, leaf, turn)
+    async def receive(self, request: Request, leaf: LeafIdentity) -> Uploaded:
+        with ReadSlot(self._free_slots) as slot:
+            arrival = await self._read_request(request, leaf, slot)
         if isinstance(arrival, Uploaded):
             return arrival
         # If this raises, the commit may still have happened, so the object is left to the sweeper.
@@ -97,50 +97,54 @@ class _Receiver:
             raise answer
         return answer
 
-    async def _take_in(self, request: Request, leaf: Leaf, turn: Turn) -> Arrival | Uploaded:
+    async def _read_request(
+        self, request: Request, leaf: LeafIdentity, slot: ReadSlot
+    ) -> Arrival | Uploaded:
         """Store the file, unless it is known to be a re-send."""
         backend = self._backend
-        form = Form(request, backend.settings, turn)
+        form = MultipartForm(request, backend.settings, slot)
         metadata = await form.metadata()
-        declared = Declared(leaf.id, request.headers, metadata, backend.settings)
+        integrity = IntegrityCheck(leaf.id, request.headers, metadata, backend.settings)
 
         # Admission has the last word on re-sends and on the run. Asking first spares storing a
         # large file in vain, and for a small one it would cost more than it saves.
         small = int(request.headers.get("content-length", _SMALL_BYTES)) < _SMALL_BYTES
-        if not small and (first := await self._first_send(leaf, declared)):
+        if not small and (first := await self._first_send(leaf, integrity)):
             return first
         try:
-            declared.check_limit()
+            integrity.check_limit()
             await backend.quota.require_room(leaf.branch_id, form.declared_bytes())
-            return await self._store(leaf, form, declared, metadata.fedgrove or SdkMetadata())
+            return await self._store(leaf, form, integrity, metadata.fedgrove or SdkMetadata())
         except Problem:
-            if small and (first := await self._first_send(leaf, declared)):
+            if small and (first := await self._first_send(leaf, integrity)):
                 return first
             raise
 
-    async def _first_send(self, leaf: Leaf, declared: Declared) -> Uploaded | None:
+    async def _first_send(self, leaf: LeafIdentity, integrity: IntegrityCheck) -> Uploaded | None:
         """Return a re-send's first answer. For a new file, raise if the run is blocked."""
         branch = await branches.read(self._backend.pool, leaf.branch_id)
-        if sent := await earlier_sends(self._backend.pool, [declared.early_resend_key()]):
+        if sent := await earlier_sends(self._backend.pool, [integrity.early_resend_key()]):
             return sent.popitem()[1]
         require_started(branch)
         return None
 
-    async def _store(self, leaf: Leaf, form: Form, declared: Declared, sdk: SdkMetadata) -> Arrival:
-        intake = Intake(self._backend.settings, sdk.buffers)
+    async def _store(
+        self, leaf: LeafIdentity, form: MultipartForm, integrity: IntegrityCheck, sdk: SdkMetadata
+    ) -> Arrival:
+        decoder = ArchiveDecoder(self._backend.settings, sdk.buffers)
         async with ObjectWriter(self._backend.store, form.declared_bytes()) as writer:
-            await form.file(partial(_pour, declared, intake, writer))
-            resend_key, contents = declared.verify(), intake.finish()
+            await form.file(partial(_store_chunk, integrity, decoder, writer))
+            resend_key, contents = integrity.verify(), decoder.finish()
             payload = await writer.finish()
         return Arrival(leaf, payload, contents, resend_key, sdk, traces.traceparent())
 
 
-async def _pour(
-    declared: Declared, intake: Intake, writer: ObjectWriter, chunk: memoryview
+async def _store_chunk(
+    integrity: IntegrityCheck, decoder: ArchiveDecoder, writer: ObjectWriter, chunk: memoryview
 ) -> None:
-    declared.update(chunk)
+    integrity.update(chunk)
     yield_at = time.monotonic() + _UNYIELDING_S
-    for piece in intake.feed(chunk):
+    for piece in decoder.feed(chunk):
         await writer.write(piece)
         if time.monotonic() > yield_at:
             await asyncio.sleep(0)

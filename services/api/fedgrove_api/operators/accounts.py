@@ -7,8 +7,8 @@ from uuid import UUID
 from fastapi import APIRouter, Depends, Query, Request
 
 from fedgrove_api.auth import passwords
-from fedgrove_api.auth.access import Caller, Operator
-from fedgrove_api.context import PREFIX, Limit, Origin, Servers
+from fedgrove_api.auth.access import Caller, CurrentOperator
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit, Origin
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.backend import Backend
@@ -31,7 +31,7 @@ router = APIRouter(prefix=PREFIX, tags=["accounts"])
 _COLUMNS = "id, name, is_admin, password_hash IS NOT NULL AS has_password, created_at"
 
 
-class Managed(NamedTuple):
+class AccountAccess(NamedTuple):
     """An account, and the admin or its own holder who is acting on it."""
 
     account: Account
@@ -55,24 +55,28 @@ class Managed(NamedTuple):
             raise Forbidden("That is not your current password; type it again.", "wrong_password")
 
 
-async def manage(account_id: UUID, operator: Operator, backend: Servers) -> Managed:
+async def manage(
+    account_id: UUID, operator: CurrentOperator, backend: CurrentBackend
+) -> AccountAccess:
     row = await backend.pool.fetchrow(f"SELECT {_COLUMNS} FROM operators WHERE id = $1", account_id)
     if row is None or not (operator.is_admin or operator.id == account_id):
         raise NotFound("You manage no such account; check its id.")
-    return Managed(Account(**row), operator)
+    return AccountAccess(Account(**row), operator)
 
 
-ManagedAccount = Annotated[Managed, Depends(manage)]
+ManagedAccount = Annotated[AccountAccess, Depends(manage)]
 
 
 @router.get("/account")
-async def own_account(operator: Operator, backend: Servers) -> Reply[Account]:
+async def own_account(operator: CurrentOperator, backend: CurrentBackend) -> Reply[Account]:
     """The account that the API key belongs to."""
     return Reply(data=(await manage(operator.id, operator, backend)).account)
 
 
 @router.post("/accounts", status_code=201)
-async def create_account(body: NewAccount, operator: Operator, backend: Servers) -> Reply[Account]:
+async def create_account(
+    body: NewAccount, operator: CurrentOperator, backend: CurrentBackend
+) -> Reply[Account]:
     """Add an operator, who has no password or key until given a sign-in link or a key."""
     operator.require_admin()
     async with backend.outbox.transaction() as transaction:
@@ -85,14 +89,17 @@ async def create_account(body: NewAccount, operator: Operator, backend: Servers)
         )
         if row is None:
             raise Conflict(f"There is already an account {body.name!r}; choose another name.")
-        created = Managed(Account(**row), operator)
+        created = AccountAccess(Account(**row), operator)
         await created.audit(transaction, "account.created", is_admin=body.is_admin)
     return Reply(data=created.account)
 
 
 @router.get("/accounts")
 async def list_accounts(
-    operator: Operator, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    operator: CurrentOperator,
+    backend: CurrentBackend,
+    limit: Limit = 100,
+    before: UUID | None = None,
 ) -> Reply[list[Account]]:
     """Every account, newest first."""
     operator.require_admin()
@@ -102,7 +109,9 @@ async def list_accounts(
 
 
 @router.patch("/accounts/{account_id}")
-async def set_admin(body: AdminChange, managed: ManagedAccount, backend: Servers) -> Reply[Account]:
+async def set_admin(
+    body: AdminChange, managed: ManagedAccount, backend: CurrentBackend
+) -> Reply[Account]:
     """Make another operator an admin, or no longer one."""
     async with backend.outbox.transaction() as transaction:
         await _require_another_admin(transaction, managed)
@@ -113,7 +122,7 @@ async def set_admin(body: AdminChange, managed: ManagedAccount, backend: Servers
 
 
 @router.delete("/accounts/{account_id}")
-async def delete_account(managed: ManagedAccount, backend: Servers) -> Reply[str]:
+async def delete_account(managed: ManagedAccount, backend: CurrentBackend) -> Reply[str]:
     """Remove another operator, with their keys, sessions and roles. Their trees stay."""
     async with backend.outbox.transaction() as transaction:
         await _require_another_admin(transaction, managed)
@@ -124,7 +133,7 @@ async def delete_account(managed: ManagedAccount, backend: Servers) -> Reply[str
 
 @router.put("/accounts/{account_id}/password")
 async def set_password(
-    body: NewPassword, managed: ManagedAccount, backend: Servers, request: Request
+    body: NewPassword, managed: ManagedAccount, backend: CurrentBackend, request: Request
 ) -> Reply[str]:
     """Set the password for the dashboard. It ends the account's other sessions, and its links."""
     await managed.confirm(body, backend, request)
@@ -148,7 +157,7 @@ async def set_password(
 @router.post("/accounts/{account_id}/sign-in-links", status_code=201)
 async def create_link(
     managed: ManagedAccount,
-    backend: Servers,
+    backend: CurrentBackend,
     origin: Origin,
     request: Request,
     body: Confirmed | None = None,
@@ -171,7 +180,7 @@ async def create_link(
     return Reply(data=SignInLink(url=f"{origin}/sign-in/link#{token}", expires_at=expires_at))
 
 
-async def _require_another_admin(transaction: Transaction, managed: Managed) -> None:
+async def _require_another_admin(transaction: Transaction, managed: AccountAccess) -> None:
     """The caller stays an admin, so there is always one, even if two remove each other at once."""
     query = "SELECT id FROM operators WHERE is_admin ORDER BY id FOR NO KEY UPDATE"
     admins = {row[0] for row in await transaction.sql.fetch(query)}

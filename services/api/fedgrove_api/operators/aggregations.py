@@ -5,7 +5,7 @@ from uuid import UUID
 from fastapi import APIRouter, Response
 
 from fedgrove_api.auth.access import OwnBranch
-from fedgrove_api.context import PREFIX, Limit, Servers
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit
 from fedgrove_api.paging import newest_first
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_schema.leaf_api import Reply
@@ -24,7 +24,7 @@ _SELECT = """
 
 
 async def list_aggregations(
-    branch: OwnBranch, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    branch: OwnBranch, backend: CurrentBackend, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Aggregation]]:
     """Every closed lane of every run, newest first."""
     rows = await newest_first(backend.pool, "lanes", _SELECT, branch.id, limit, before)
@@ -32,7 +32,7 @@ async def list_aggregations(
 
 
 async def get_aggregation(
-    aggregation_id: UUID, branch: OwnBranch, backend: Servers
+    aggregation_id: UUID, branch: OwnBranch, backend: CurrentBackend
 ) -> Reply[Aggregation]:
     """One closed lane."""
     row = await backend.pool.fetchrow(f"{_SELECT} AND id = $2", branch.id, aggregation_id)

@@ -6,8 +6,8 @@ from uuid import UUID
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, Field
 
-from fedgrove_api.auth.access import Operator, OwnBranch, OwnTree
-from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.auth.access import CurrentOperator, OwnBranch, OwnTree
+from fedgrove_api.context import PREFIX, CurrentBackend
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import Model, Name
@@ -16,7 +16,7 @@ from fedgrove_schema.operator_api import MAX_PAGE, AuditEntry
 router = APIRouter(prefix=PREFIX, tags=["operator"])
 
 #: A column and the id that it must hold, or None for every entry.
-type Place = tuple[Literal["branch_id", "tree_id"], UUID] | None
+type AuditScope = tuple[Literal["branch_id", "tree_id"], UUID] | None
 
 
 class AuditFilter(Model):
@@ -35,28 +35,30 @@ Filtered = Annotated[AuditFilter, Query()]
 
 @router.get("/branches/{branch_id}/audit")
 async def branch_audit(
-    branch: OwnBranch, backend: Servers, wanted: Filtered
+    branch: OwnBranch, backend: CurrentBackend, wanted: Filtered
 ) -> Reply[list[AuditEntry]]:
     """What operators changed and which rounds were lost, newest first."""
     return Reply(data=await read(backend.pool, ("branch_id", branch.id), wanted))
 
 
 @router.get("/trees/{tree_id}/audit")
-async def tree_audit(tree: OwnTree, backend: Servers, wanted: Filtered) -> Reply[list[AuditEntry]]:
+async def tree_audit(
+    tree: OwnTree, backend: CurrentBackend, wanted: Filtered
+) -> Reply[list[AuditEntry]]:
     """The entries of a tree and all its branches, deleted ones included."""
     return Reply(data=await read(backend.pool, ("tree_id", tree.id), wanted))
 
 
 @router.get("/audit")
 async def server_audit(
-    operator: Operator, backend: Servers, wanted: Filtered
+    operator: CurrentOperator, backend: CurrentBackend, wanted: Filtered
 ) -> Reply[list[AuditEntry]]:
     """For admins: every entry, with those on accounts, keys and sign-ins."""
     operator.require_admin()
     return Reply(data=await read(backend.pool, None, wanted))
 
 
-async def read(database: Queryable, place: Place, wanted: AuditFilter) -> list[AuditEntry]:
+async def read(database: Queryable, place: AuditScope, wanted: AuditFilter) -> list[AuditEntry]:
     conditions: dict[str, object] = {
         "starts_with(type || '.', ${} || '.')": wanted.type,
         "lower(operator_name) = lower(${})": wanted.operator,

@@ -9,8 +9,8 @@ from pydantic import AwareDatetime, ValidationError
 
 from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_aggregation.refusals.messages import name_fields
-from fedgrove_api.auth.access import Grant, Operator, OwnBranch, OwnTree
-from fedgrove_api.context import PREFIX, Limit, Servers
+from fedgrove_api.auth.access import CurrentOperator, Grant, OwnBranch, OwnTree
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable, one_row
@@ -41,7 +41,7 @@ async def load(database: Queryable, branch_id: UUID) -> Branch:
 
 
 @router.post("/trees/{tree_id}/branches", status_code=201)
-async def create_branch(body: NewBranch, tree: OwnTree, backend: Servers) -> Reply[Branch]:
+async def create_branch(body: NewBranch, tree: OwnTree, backend: CurrentBackend) -> Reply[Branch]:
     """Create a federation. Its run is stopped until it is started."""
     _check_operations(body.service)
     async with backend.outbox.transaction() as transaction:
@@ -61,7 +61,7 @@ async def create_branch(body: NewBranch, tree: OwnTree, backend: Servers) -> Rep
 
 @router.get("/trees/{tree_id}/branches")
 async def list_branches(
-    tree: OwnTree, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    tree: OwnTree, backend: CurrentBackend, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Branch]]:
     """A tree's branches, newest first."""
     select = "SELECT * FROM branches WHERE tree_id = $1"
@@ -71,7 +71,10 @@ async def list_branches(
 
 @router.get("/branches")
 async def list_all_branches(
-    operator: Operator, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    operator: CurrentOperator,
+    backend: CurrentBackend,
+    limit: Limit = 100,
+    before: UUID | None = None,
 ) -> Reply[list[Branch]]:
     """The branches of all the operator's trees, newest first."""
     select = """
@@ -82,14 +85,14 @@ async def list_all_branches(
 
 
 @router.get("/branches/{branch_id}")
-async def get_branch(branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+async def get_branch(branch: OwnBranch, backend: CurrentBackend) -> Reply[Branch]:
     """One branch, with its settings and its run."""
     return Reply(data=await load(backend.pool, branch.id))
 
 
 @router.delete("/branches/{branch_id}")
 @again_after_a_deadlock
-async def delete_branch(branch: OwnBranch, backend: Servers) -> Reply[str]:
+async def delete_branch(branch: OwnBranch, backend: CurrentBackend) -> Reply[str]:
     """Delete a branch with its leaves, uploads, results and metrics. Its audit entries stay."""
     branch.require("owner")
     async with backend.outbox.transaction() as transaction:
@@ -99,7 +102,7 @@ async def delete_branch(branch: OwnBranch, backend: Servers) -> Reply[str]:
 
 @router.put("/branches/{branch_id}/config")
 async def configure(
-    body: BranchSettings, branch: OwnBranch, backend: Servers, updated_at: LastSeen = None
+    body: BranchSettings, branch: OwnBranch, backend: CurrentBackend, updated_at: LastSeen = None
 ) -> Reply[Branch]:
     """Replace the settings of a stopped branch."""
     async with backend.outbox.transaction() as transaction:
@@ -117,7 +120,7 @@ async def configure(
 
 
 @router.put("/branches/{branch_id}/field-primitives")
-async def assign(body: Assignments, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+async def assign(body: Assignments, branch: OwnBranch, backend: CurrentBackend) -> Reply[Branch]:
     """Replace the whole map from field to operation, in any run status."""
     async with backend.outbox.transaction() as transaction:
         service = await _lock_per_field(transaction, branch)
@@ -126,7 +129,9 @@ async def assign(body: Assignments, branch: OwnBranch, backend: Servers) -> Repl
 
 
 @router.patch("/branches/{branch_id}/field-primitives")
-async def reassign(body: Reassignments, branch: OwnBranch, backend: Servers) -> Reply[Branch]:
+async def reassign(
+    body: Reassignments, branch: OwnBranch, backend: CurrentBackend
+) -> Reply[Branch]:
     """Change some fields' operations: all of them, or none if another operator got to one first."""
     async with backend.outbox.transaction() as transaction:
         service = await _lock_per_field(transaction, branch)
@@ -151,7 +156,7 @@ async def reassign(body: Reassignments, branch: OwnBranch, backend: Servers) -> 
 
 @router.patch("/branches/{branch_id}/pacing")
 async def pace(
-    body: Pacing, branch: OwnBranch, backend: Servers, updated_at: LastSeen = None
+    body: Pacing, branch: OwnBranch, backend: CurrentBackend, updated_at: LastSeen = None
 ) -> Reply[Branch]:
     """Change the quorum, the deadline or the expiry during a pause, and keep the run."""
     async with backend.outbox.transaction() as transaction:

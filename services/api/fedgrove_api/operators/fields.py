@@ -7,8 +7,8 @@ from fastapi import APIRouter
 
 from fedgrove_aggregation.bundles import suggested_operation
 from fedgrove_aggregation.operations.catalog import OPERATIONS
-from fedgrove_api.auth.access import Operator, OwnBranch
-from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.auth.access import CurrentOperator, OwnBranch
+from fedgrove_api.context import PREFIX, CurrentBackend
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.federation import branches, layouts
 from fedgrove_schema.layout import Layout, name_order
@@ -22,13 +22,13 @@ type _Senders = dict[tuple[tuple[int, ...], str], list[UUID]]
 
 
 @router.get("/operations")
-async def list_operations(_: Operator) -> Reply[list[OperationInfo]]:
+async def list_operations(_: CurrentOperator) -> Reply[list[OperationInfo]]:
     """What a field of a per-field branch can be assigned."""
     return Reply(data=[OperationInfo(**vars(operation)) for operation in OPERATIONS.values()])
 
 
 @router.get("/branches/{branch_id}/fields")
-async def list_fields(branch: OwnBranch, backend: Servers) -> Reply[list[DiscoveredField]]:
+async def list_fields(branch: OwnBranch, backend: CurrentBackend) -> Reply[list[DiscoveredField]]:
     """The union of the fields in each leaf's latest upload, and of those that are assigned."""
     sent = await latest_layouts(backend.pool, branch.id)
     service = (await branches.read(backend.pool, branch.id)).service

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from fastapi import APIRouter, Request
 
-from fedgrove_api.context import PREFIX, Limit, Servers
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit
 from fedgrove_api.operators.accounts import ManagedAccount
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
@@ -17,7 +17,7 @@ router = APIRouter(prefix=f"{PREFIX}/accounts/{{account_id}}/keys", tags=["accou
 
 @router.post("", status_code=201)
 async def create_key(
-    body: NewKey, managed: ManagedAccount, backend: Servers, request: Request
+    body: NewKey, managed: ManagedAccount, backend: CurrentBackend, request: Request
 ) -> Reply[IssuedKey]:
     """A key with which a program acts as the account. It cannot be had again."""
     await managed.confirm(body, backend, request)
@@ -34,7 +34,7 @@ async def create_key(
 
 @router.get("")
 async def list_keys(
-    managed: ManagedAccount, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    managed: ManagedAccount, backend: CurrentBackend, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[ApiKey]]:
     """The keys that work, newest first."""
     select = "SELECT * FROM api_keys WHERE operator_id = $1"
@@ -43,7 +43,7 @@ async def list_keys(
 
 
 @router.delete("/{key_id}")
-async def revoke_key(key_id: UUID, managed: ManagedAccount, backend: Servers) -> Reply[str]:
+async def revoke_key(key_id: UUID, managed: ManagedAccount, backend: CurrentBackend) -> Reply[str]:
     """End a key at once, on every replica."""
     async with backend.outbox.transaction() as transaction:
         row = await one_row(

@@ -5,7 +5,7 @@ from uuid import UUID
 from fastapi import APIRouter
 
 from fedgrove_api.auth.access import Grant, OwnBranch
-from fedgrove_api.context import PREFIX, Limit, Origin, Servers
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit, Origin
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
@@ -34,7 +34,7 @@ _SELECT = """
 
 @router.post("", status_code=201)
 async def create_leaf(
-    body: Named, branch: OwnBranch, backend: Servers, origin: Origin
+    body: Named, branch: OwnBranch, backend: CurrentBackend, origin: Origin
 ) -> Reply[LeafCredentials]:
     """Add a site. The reply is its credentials file, and cannot be had again."""
     token = new_token()
@@ -49,7 +49,7 @@ async def create_leaf(
 
 @router.get("")
 async def list_leaves(
-    branch: OwnBranch, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    branch: OwnBranch, backend: CurrentBackend, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Leaf]]:
     """The leaves, newest first, with when each was last seen and how many rounds it missed."""
     rows = await newest_first(backend.pool, "leaves", _SELECT, branch.id, limit, before)
@@ -58,7 +58,7 @@ async def list_leaves(
 
 @router.post("/{leaf_id}/token", status_code=201)
 async def rotate_token(
-    leaf_id: UUID, branch: OwnBranch, backend: Servers, origin: Origin
+    leaf_id: UUID, branch: OwnBranch, backend: CurrentBackend, origin: Origin
 ) -> Reply[LeafCredentials]:
     """Revoke the leaf's token, if it has one, and give it a new credentials file."""
     token = new_token()
@@ -68,7 +68,7 @@ async def rotate_token(
 
 
 @router.delete("/{leaf_id}/token")
-async def revoke_token(leaf_id: UUID, branch: OwnBranch, backend: Servers) -> Reply[str]:
+async def revoke_token(leaf_id: UUID, branch: OwnBranch, backend: CurrentBackend) -> Reply[str]:
     """Shut the leaf out, close its sockets and take its upload out of the open lane."""
     async with backend.outbox.transaction() as transaction:
         await _retire(transaction, branch, leaf_id, "leaf.revoked")
@@ -76,7 +76,7 @@ async def revoke_token(leaf_id: UUID, branch: OwnBranch, backend: Servers) -> Re
 
 
 @router.delete("/{leaf_id}")
-async def delete_leaf(leaf_id: UUID, branch: OwnBranch, backend: Servers) -> Reply[str]:
+async def delete_leaf(leaf_id: UUID, branch: OwnBranch, backend: CurrentBackend) -> Reply[str]:
     """Revoke the leaf, and delete its uploads and metrics. Closed rounds still count it."""
     async with backend.outbox.transaction() as transaction:
         await _retire(transaction, branch, leaf_id, "leaf.deleted")

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from fedgrove_api.auth.access import Grant, OwnTree
 from fedgrove_api.auth.passwords import login_of
-from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.context import PREFIX, CurrentBackend
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
@@ -18,7 +18,7 @@ router = APIRouter(prefix=f"{PREFIX}/trees/{{tree_id}}/members", tags=["accounts
 
 
 @router.get("")
-async def list_members(tree: OwnTree, backend: Servers) -> Reply[list[Member]]:
+async def list_members(tree: OwnTree, backend: CurrentBackend) -> Reply[list[Member]]:
     """All the members, newest first. Admins own the tree without being listed."""
     rows = await backend.pool.fetch(
         """
@@ -31,7 +31,7 @@ async def list_members(tree: OwnTree, backend: Servers) -> Reply[list[Member]]:
 
 
 @router.put("")
-async def set_member(body: Membership, tree: OwnTree, backend: Servers) -> Reply[Member]:
+async def set_member(body: Membership, tree: OwnTree, backend: CurrentBackend) -> Reply[Member]:
     """Give an account a role in the tree, in place of any that it had."""
     tree.require("owner")
     async with backend.outbox.transaction() as transaction:
@@ -54,7 +54,7 @@ async def set_member(body: Membership, tree: OwnTree, backend: Servers) -> Reply
 
 
 @router.delete("/{account_id}")
-async def remove_member(account_id: UUID, tree: OwnTree, backend: Servers) -> Reply[str]:
+async def remove_member(account_id: UUID, tree: OwnTree, backend: CurrentBackend) -> Reply[str]:
     """Take an account's role away."""
     tree.require("owner")
     async with backend.outbox.transaction() as transaction:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from fedgrove_api.auth.access import OwnBranch
-from fedgrove_api.context import PREFIX, Servers
+from fedgrove_api.context import PREFIX, CurrentBackend
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches
 from fedgrove_backend.federation.branches import BranchState
@@ -16,7 +16,7 @@ router = APIRouter(prefix=PREFIX, tags=["operator"])
 
 
 @router.put("/branches/{branch_id}/run")
-async def set_status(body: RunRequest, branch: OwnBranch, backend: Servers) -> Reply[Run]:
+async def set_status(body: RunRequest, branch: OwnBranch, backend: CurrentBackend) -> Reply[Run]:
     """A pause keeps everything. A stop ends the run, and discards all but its results."""
     async with backend.outbox.transaction() as transaction:
         state = await branches.lock(transaction, branch.id)

@@ -4,8 +4,8 @@ from uuid import UUID
 
 from fastapi import APIRouter
 
-from fedgrove_api.auth.access import Grant, Operator, OwnTree
-from fedgrove_api.context import PREFIX, Limit, Servers
+from fedgrove_api.auth.access import CurrentOperator, Grant, OwnTree
+from fedgrove_api.context import PREFIX, CurrentBackend, Limit
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import one_row
@@ -17,7 +17,9 @@ router = APIRouter(prefix=PREFIX, tags=["operator"])
 
 
 @router.post("/trees", status_code=201)
-async def create_tree(body: Named, operator: Operator, backend: Servers) -> Reply[Tree]:
+async def create_tree(
+    body: Named, operator: CurrentOperator, backend: CurrentBackend
+) -> Reply[Tree]:
     """Create a project, and become its owner."""
     async with backend.outbox.transaction() as transaction:
         row = await one_row(
@@ -35,7 +37,10 @@ async def create_tree(body: Named, operator: Operator, backend: Servers) -> Repl
 
 @router.get("/trees")
 async def list_trees(
-    operator: Operator, backend: Servers, limit: Limit = 100, before: UUID | None = None
+    operator: CurrentOperator,
+    backend: CurrentBackend,
+    limit: Limit = 100,
+    before: UUID | None = None,
 ) -> Reply[list[Tree]]:
     """The trees in which the operator has a role, newest first."""
     select = "SELECT trees.*, role FROM trees JOIN roles ON tree_id = id WHERE operator_id = $1"
@@ -44,7 +49,7 @@ async def list_trees(
 
 
 @router.get("/trees/{tree_id}")
-async def get_tree(tree: OwnTree, backend: Servers) -> Reply[Tree]:
+async def get_tree(tree: OwnTree, backend: CurrentBackend) -> Reply[Tree]:
     """One tree."""
     row = await one_row(backend.pool, "SELECT * FROM trees WHERE id = $1", tree.id)
     return Reply(data=Tree(**row, role=tree.role))
@@ -52,7 +57,7 @@ async def get_tree(tree: OwnTree, backend: Servers) -> Reply[Tree]:
 
 @router.delete("/trees/{tree_id}")
 @again_after_a_deadlock
-async def delete_tree(tree: OwnTree, backend: Servers) -> Reply[str]:
+async def delete_tree(tree: OwnTree, backend: CurrentBackend) -> Reply[str]:
     """Delete a tree with all its branches. Only the audit log stays, for admins."""
     tree.require("owner")
     async with backend.outbox.transaction() as transaction:

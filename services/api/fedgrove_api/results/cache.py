@@ -30,14 +30,14 @@ _KEEP_S = 15
 _LOST = "The stored result is missing or damaged; wait for the next."
 
 
-class _Copy:
+class _Download:
     """A result on its way into a spool. Readers follow the download as it advances."""
 
     def __init__(self, backend: Backend, stored: StoredObject) -> None:
         self.stored = stored
         self.used_at = time.monotonic()
-        self._store, self._doubt_s = backend.store, backend.settings.lease_s
-        self._handed_over = self._store.handover.take(stored.id, stored.size)
+        self._store, self._recheck_s = backend.store, backend.settings.lease_s
+        self._local_copy = self._store.local_cache.take(stored.id, stored.size)
         self._ready = self._crc = 0
         self._fetching: asyncio.Future[None] | None = None
         self.lost = False
@@ -50,7 +50,7 @@ class _Copy:
     def read(self, offset: int, most: int) -> bytes:
         return self._spool.read(min(most, self._ready - offset), offset)
 
-    async def reach(self, offset: int, patience_s: float) -> None:
+    async def wait_for(self, offset: int, patience_s: float) -> None:
         """Return once `offset` can be read, waiting out an outage for up to `patience_s`."""
         give_up_at = time.monotonic() + patience_s
         while self._ready <= offset:
@@ -66,7 +66,7 @@ class _Copy:
                 await asyncio.sleep(0.25)
 
     async def _advance(self) -> None:
-        local, self._handed_over, size = self._handed_over, None, self.stored.size
+        local, self._local_copy, size = self._local_copy, None, self.stored.size
         if local:
             small = size <= _SHARED_BYTES  # Waking a thread would cost more.
             crc = local.crc(size) if small else await asyncio.to_thread(local.crc, size)
@@ -77,7 +77,7 @@ class _Copy:
             await self._store.run(self._fetch)
         except Unavailable:
             stride = range(self._ready, self.stored.size)[:_STRIDE_BYTES]
-            await check_readable(self._store, self.stored, self._doubt_s, stride)
+            await check_readable(self._store, self.stored, self._recheck_s, stride)
             raise
 
     def _fetch(self) -> None:
@@ -95,9 +95,9 @@ class _Copy:
 
 
 @lru_cache(maxsize=4)
-def _whole(copy: _Copy) -> bytes:
+def _whole(download: _Download) -> bytes:
     """Return a small result as one object, which all its readers share."""
-    return copy.read(0, copy.stored.size)
+    return download.read(0, download.stored.size)
 
 
 class ResultCache:
@@ -105,7 +105,7 @@ class ResultCache:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._copies: dict[UUID, _Copy] = {}
+        self._downloads: dict[UUID, _Download] = {}
         self._readers: weakref.WeakSet[AsyncIterator[bytes]] = weakref.WeakSet()
 
     async def find(self, branch_id: UUID, aggregation_id: UUID) -> Result:
@@ -120,14 +120,14 @@ class ResultCache:
 
     async def verify(self, branch_id: UUID, result: Result) -> None:
         """Raise unless the whole result is there and sound."""
-        copy = self._copy(branch_id, result.stored)
-        await self._reach(branch_id, result, copy, result.stored.size - 1, 0)
+        download = self._download(branch_id, result.stored)
+        await self._wait_for(branch_id, result, download, result.stored.size - 1, 0)
 
     async def respond(
         self, branch_id: UUID, result: Result, status: int = 200, patience_s: float = 0
     ) -> Response:
-        copy = self._copy(branch_id, result.stored)
-        await self._reach(branch_id, result, copy, 0, patience_s)
+        download = self._download(branch_id, result.stored)
+        await self._wait_for(branch_id, result, download, 0, patience_s)
         headers = {
             "content-length": str(result.stored.size),
             "content-type": "application/octet-stream",
@@ -135,14 +135,14 @@ class ResultCache:
             RESULT_HEADER: result.info.model_dump_json(),
         }
         if result.stored.size <= _SHARED_BYTES:
-            return Response(_whole(copy), status, headers)
+            return Response(_whole(download), status, headers)
 
         async def pieces() -> AsyncIterator[bytes]:
             offset = 0
             while offset < result.stored.size:
-                await self._reach(branch_id, result, copy, offset, MAX_WAIT_S)
+                await self._wait_for(branch_id, result, download, offset, MAX_WAIT_S)
                 share = max(_PIECES_BYTES // len(self._readers), _LEAST_PIECE_BYTES)
-                piece = copy.read(offset, min(share, _MOST_PIECE_BYTES))
+                piece = download.read(offset, min(share, _MOST_PIECE_BYTES))
                 offset += len(piece)
                 yield piece
 
@@ -152,23 +152,25 @@ class ResultCache:
     async def evict(self) -> None:
         _whole.cache_clear()
         cutoff = time.monotonic() - _KEEP_S
-        self._copies = {key: copy for key, copy in self._copies.items() if copy.used_at > cutoff}
+        self._downloads = {
+            key: download for key, download in self._downloads.items() if download.used_at > cutoff
+        }
 
-    def _copy(self, branch_id: UUID, stored: StoredObject) -> _Copy:
-        copy = self._copies.get(branch_id)
-        if copy is None or copy.stored.id != stored.id:
-            copy = self._copies[branch_id] = _Copy(self._backend, stored)
-        if copy.lost:  # Damage may show only at the end, when it is too late to say so.
+    def _download(self, branch_id: UUID, stored: StoredObject) -> _Download:
+        download = self._downloads.get(branch_id)
+        if download is None or download.stored.id != stored.id:
+            download = self._downloads[branch_id] = _Download(self._backend, stored)
+        if download.lost:  # Damage may show only at the end, when it is too late to say so.
             raise Expired(_LOST, "result_lost")
-        copy.used_at = time.monotonic()
-        return copy
+        download.used_at = time.monotonic()
+        return download
 
-    async def _reach(
-        self, branch_id: UUID, result: Result, copy: _Copy, offset: int, patience_s: float
+    async def _wait_for(
+        self, branch_id: UUID, result: Result, download: _Download, offset: int, patience_s: float
     ) -> None:
         try:
-            await copy.reach(offset, patience_s)
+            await download.wait_for(offset, patience_s)
         except LostObject as loss:
-            copy.lost = True
+            download.lost = True
             await records.mark_lost(self._backend, branch_id, result.info.aggregation_id, loss)
             raise Expired(_LOST, "result_lost") from None

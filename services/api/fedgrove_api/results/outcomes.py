@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from fedgrove_api.results.records import RESULT_COLUMNS, Result
-from fedgrove_backend.auth.leaves import Leaf
+from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.db.batching import Batcher
 from fedgrove_backend.federation import branches, receipts
@@ -16,14 +16,14 @@ from fedgrove_schema.leaf_api import Outcome
 from fedgrove_schema.problems import NotFound
 
 
-class Fate(NamedTuple):
+class UploadState(NamedTuple):
     outcome: Outcome
     result: Result | None = None
     #: For an upload in an open lane: the time until it expires.
     expires_in_s: float | None = None
 
 
-class _Question(NamedTuple):
+class _Lookup(NamedTuple):
     leaf_id: UUID
     file_id: UUID
     #: Whether the asker will be sent the result, if there is one.
@@ -33,10 +33,12 @@ class _Question(NamedTuple):
 class Outcomes:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._lookups = Batcher(self._look_up)
+        self._batcher = Batcher(self._look_up)
         self._recording: set[asyncio.Task[None]] = set()
 
-    async def await_fate(self, leaf: Leaf, file_id: UUID, wait_s: float, collecting: bool) -> Fate:
+    async def wait(
+        self, leaf: LeafIdentity, file_id: UUID, wait_s: float, collecting: bool
+    ) -> UploadState:
         """Return as soon as the upload's round has ended, and after `wait_s` in any case.
 
         One who is collecting the result of a stale upload is given the lane that superseded it.
@@ -45,19 +47,19 @@ class Outcomes:
         with wakeups.watch(leaf.branch_id) as woken:
             while True:
                 woken.clear()
-                question = _Question(leaf.id, file_id, collecting)
-                fate = await self._lookups.submit(leaf.branch_id, question)
-                if fate is None:
+                lookup = _Lookup(leaf.id, file_id, collecting)
+                state = await self._batcher.submit(leaf.branch_id, lookup)
+                if state is None:
                     raise NotFound("This leaf sent no such file; check its id.")
                 left_s = deadline - time.monotonic()
-                if fate.expires_in_s is not None:
-                    if fate.expires_in_s <= 0:
+                if state.expires_in_s is not None:
+                    if state.expires_in_s <= 0:
                         await self._settle(leaf.branch_id)
                         continue
-                    left_s = min(left_s, fate.expires_in_s)
-                over = fate.outcome.status not in ("waiting", "pending")
+                    left_s = min(left_s, state.expires_in_s)
+                over = state.outcome.status not in ("waiting", "pending")
                 if over or left_s <= 0 or wakeups.closing:
-                    return fate
+                    return state
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(left_s):
                         await woken.wait()
@@ -67,7 +69,7 @@ class Outcomes:
         async with self._backend.outbox.transaction() as transaction:
             await OpenLane.settled(transaction, await branches.lock(transaction, branch_id))
 
-    async def _look_up(self, branch_id: UUID, questions: list[_Question]) -> list[Fate | None]:
+    async def _look_up(self, branch_id: UUID, lookups: list[_Lookup]) -> list[UploadState | None]:
         pool = self._backend.pool
         rows = await pool.fetch(
             f"""
@@ -81,41 +83,41 @@ class Outcomes:
                     AS needed
             FROM uploads u JOIN lanes ON lanes.id = u.lane_id WHERE u.id = ANY($2)
             """,
-            *(branch_id, [question.file_id for question in questions]),
+            *(branch_id, [lookup.file_id for lookup in lookups]),
         )
         found = {(row["leaf_id"], row["id"]): row for row in rows}
-        fates = [
-            _fate(row, question.collecting) if (row := found.get(question[:2])) else None
-            for question in questions
+        states = [
+            _state(row, lookup.collecting) if (row := found.get(lookup[:2])) else None
+            for lookup in lookups
         ]
         reached = [
-            (fate.result.info.aggregation_id, question.leaf_id)
-            for question, fate in zip(questions, fates, strict=True)
-            if question.collecting and fate and fate.result
+            (state.result.info.aggregation_id, lookup.leaf_id)
+            for lookup, state in zip(lookups, states, strict=True)
+            if lookup.collecting and state and state.result
         ]
         if reached:  # The leaves need not wait for this commit.
             task = asyncio.create_task(self._record(reached))
             self._recording.add(task)
             task.add_done_callback(self._recording.discard)
-        return fates
+        return states
 
     async def _record(self, reached: list[tuple[UUID, UUID]]) -> None:
         with contextlib.suppress(*OUTAGES):
             await receipts.record(self._backend.pool, reached, self._backend.settings.link_ttl_s)
 
 
-def _fate(row: Any, collecting: bool) -> Fate:
+def _state(row: Any, collecting: bool) -> UploadState:
     own, lane = row["upload_status"], row["status"]
     followed = own == "held" or (own == "stale" and collecting)
     if not followed:
-        return Fate(Outcome(status=own, aggregation_id=None))
+        return UploadState(Outcome(status=own, aggregation_id=None))
     if lane == "open":
         outcome = Outcome(
             status="waiting", aggregation_id=None, uploaded=row["uploaded"], needed=row["needed"]
         )
-        return Fate(outcome, expires_in_s=row["expires_in_s"])
+        return UploadState(outcome, expires_in_s=row["expires_in_s"])
     status = "expired" if row["expired"] else lane
     outcome = Outcome(status=status, aggregation_id=row["aggregation_id"], refusal=row["refusal"])
     if status != "complete":
-        return Fate(outcome)
-    return Fate(outcome, Result.from_row({**row, "stale": own == "stale"}))
+        return UploadState(outcome)
+    return UploadState(outcome, Result.from_row({**row, "stale": own == "stale"}))

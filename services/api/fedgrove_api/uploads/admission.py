@@ -6,7 +6,7 @@ from uuid import UUID
 
 from fedgrove_aggregation.refusals.layout_checks import differences
 from fedgrove_api.uploads.decoding import Contents
-from fedgrove_backend.auth.leaves import Leaf, require_current
+from fedgrove_backend.auth.leaves import LeafIdentity, require_current
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.events.outbox import Outbox, Transaction
 from fedgrove_backend.federation import branches, layouts
@@ -21,7 +21,7 @@ from fedgrove_schema.services import Learning
 
 @dataclass(frozen=True)
 class Arrival:
-    leaf: Leaf
+    leaf: LeafIdentity
     payload: StoredObject
     contents: Contents
     resend_key: bytes | None

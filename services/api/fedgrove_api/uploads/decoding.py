@@ -36,7 +36,7 @@ class Contents(NamedTuple):
     weighting: float | None
 
 
-class Intake:
+class ArchiveDecoder:
     def __init__(self, settings: Settings, buffers: Collection[str]) -> None:
         inflated_bytes = settings.max_inflated_bytes or settings.max_upload_bytes
         limits = ArchiveLimits(settings.max_fields, inflated_bytes, settings.max_name_bytes)

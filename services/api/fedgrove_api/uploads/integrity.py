@@ -12,7 +12,7 @@ from fedgrove_schema.leaf_api import UploadMetadata
 from fedgrove_schema.problems import Invalid
 
 
-class Declared:
+class IntegrityCheck:
     def __init__(
         self,
         leaf_id: UUID,

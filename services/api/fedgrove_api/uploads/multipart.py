@@ -11,7 +11,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
-from fedgrove_api.uploads.read_slots import Turn
+from fedgrove_api.uploads.read_slots import ReadSlot
 from fedgrove_backend.http.body_limit import STREAMED
 from fedgrove_backend.http.json_limits import check_json
 from fedgrove_backend.settings import Settings
@@ -28,10 +28,10 @@ class _Unparsed(Model):
     metadata: bytes
 
 
-class Form:
+class MultipartForm:
     """Call `metadata`, then `file`. It holds no chunk while it waits for the next."""
 
-    def __init__(self, request: Request, settings: Settings, turn: Turn) -> None:
+    def __init__(self, request: Request, settings: Settings, slot: ReadSlot) -> None:
         kind, options = parse_options_header(request.headers.get("content-type"))
         if (
             kind.lower() != b"multipart/form-data"
@@ -39,7 +39,7 @@ class Form:
         ):
             raise Invalid(f"{_SHAPE}.")
         request.scope[STREAMED] = True
-        self._receive, self._turn, self._more = request.receive, turn, True
+        self._receive, self._slot, self._more = request.receive, slot, True
         self._settings = settings
         self._received, self._length = 0, int(request.headers.get("content-length", 0))
         self._parts = _Parts()
@@ -88,7 +88,7 @@ class Form:
         if not self._more:
             raise Invalid(f"{_SHAPE}; this one is cut short.")
         try:
-            message = await self._turn.receive(self._receive, self._settings.stalled_upload_s)
+            message = await self._slot.receive(self._receive, self._settings.stalled_upload_s)
         except TimeoutError:
             raise Stalled("The upload stalled; send it again.") from None
         if message["type"] == "http.disconnect":

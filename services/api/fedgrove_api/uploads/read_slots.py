@@ -5,16 +5,16 @@ from typing import Self
 
 from starlette.types import Message, Receive
 
-AT_ONCE = 16
+READ_SLOTS = 16
 #: A turn ends early when its sender has nothing ready, so a slow site holds up no other.
-_TURN_S, _IDLE_S = 0.5, 0.02
+_HOLD_S, _IDLE_S = 0.5, 0.02
 
 
-class Turn:
+class ReadSlot:
     """One upload's hold on the shared places, which it gives up and takes again as it goes."""
 
-    def __init__(self, places: asyncio.Semaphore) -> None:
-        self._places = places
+    def __init__(self, free_slots: asyncio.Semaphore) -> None:
+        self._free_slots = free_slots
         self._loop = asyncio.get_running_loop()
         self._ending: asyncio.TimerHandle | None = None
 
@@ -26,8 +26,8 @@ class Turn:
 
     async def receive(self, receive: Receive, stalled_s: float) -> Message:
         if self._ending is None:
-            await self._places.acquire()
-            self._ending = self._loop.call_later(_TURN_S, self._end)
+            await self._free_slots.acquire()
+            self._ending = self._loop.call_later(_HOLD_S, self._end)
         idle = self._loop.call_later(_IDLE_S, self._end)
         try:
             async with asyncio.timeout(stalled_s):
@@ -39,4 +39,4 @@ class Turn:
         if self._ending:
             self._ending.cancel()
             self._ending = None
-            self._places.release()
+            self._free_slots.release()

@@ -9,7 +9,7 @@ from uuid import uuid4
 import numpy as np
 import pytest
 
-from fedgrove_backend.storage.local_cache import Handover
+from fedgrove_backend.storage.local_cache import LocalCache
 from fedgrove_backend.storage.writer import PART_BYTES
 from tests.support.federation import load, npz
 from tests.support.servers import local_copy, sql
@@ -17,15 +17,15 @@ from tests.support.servers import local_copy, sql
 MIB = 1024**2
 
 
-def offered(handover, content):
-    copy, object_id = handover.reserve(len(content)), uuid4()
+def offered(local_cache, content):
+    copy, object_id = local_cache.reserve(len(content)), uuid4()
     copy.write(content, 0)
-    handover.offer(copy, object_id, len(content))
+    local_cache.offer(copy, object_id, len(content))
     return object_id
 
 
 def test_a_copy_is_taken_once_and_not_overwritten_while_it_is_read(tmp_path):
-    writer, reader = Handover(tmp_path, 2 * MIB), Handover(tmp_path, 0)
+    writer, reader = LocalCache(tmp_path, 2 * MIB), LocalCache(tmp_path, 0)
     first = offered(writer, b"first")
     second = offered(writer, b"other")
     taken = reader.take(first, 5)
@@ -35,40 +35,40 @@ def test_a_copy_is_taken_once_and_not_overwritten_while_it_is_read(tmp_path):
 
 
 def test_a_spool_is_used_again_and_keeps_nothing_of_its_last_object(tmp_path):
-    handover = Handover(tmp_path, MIB)
+    local_cache = LocalCache(tmp_path, MIB)
     for content in (b"a long secret", b"short"):
-        assert handover.take(offered(handover, content), len(content)).read(99, 0) == content
+        assert local_cache.take(offered(local_cache, content), len(content)).read(99, 0) == content
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"short"]
 
 
 def test_the_folder_holds_no_more_than_its_limit(tmp_path):
-    handover = Handover(tmp_path, 10 * MIB)
-    assert handover.reserve(10 * MIB + 1) is None
-    held = [handover.reserve(4 * MIB) for _ in range(3)]
+    local_cache = LocalCache(tmp_path, 10 * MIB)
+    assert local_cache.reserve(10 * MIB + 1) is None
+    held = [local_cache.reserve(4 * MIB) for _ in range(3)]
     assert [copy is not None for copy in held] == [True, True, False]
     held.clear()
     assert not list(tmp_path.iterdir())
-    assert handover.reserve(8 * MIB)
+    assert local_cache.reserve(8 * MIB)
 
 
 def test_old_copies_are_removed_whoever_left_them_and_other_files_are_not(tmp_path):
-    left = Handover(tmp_path, MIB)
+    left = LocalCache(tmp_path, MIB)
     old, new = offered(left, b"old"), offered(left, b"new")
     (other := tmp_path / "notes.txt").write_text("kept")
     for path in (tmp_path / str(old), other):
         os.utime(path, (time.time() - 60,) * 2)
-    asyncio.run(Handover(tmp_path, 0).expire())
+    asyncio.run(LocalCache(tmp_path, 0).expire())
     assert {path.read_bytes() for path in tmp_path.iterdir()} == {b"new", b"kept"}
     assert left.take(new, 3)
 
 
 def test_copies_give_way_when_the_disk_fills(tmp_path, monkeypatch):
-    handover = Handover(tmp_path, 100 * MIB)
-    offered(handover, bytes(MIB))
+    local_cache = LocalCache(tmp_path, 100 * MIB)
+    offered(local_cache, bytes(MIB))
     usage = shutil.disk_usage(tmp_path)._replace(free=5 * MIB)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    assert handover.reserve(2 * MIB) is None
-    asyncio.run(handover.expire())
+    assert local_cache.reserve(2 * MIB) is None
+    asyncio.run(local_cache.expire())
     assert not list(tmp_path.iterdir())
 
 

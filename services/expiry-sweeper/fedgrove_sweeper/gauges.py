@@ -21,7 +21,7 @@ _BACKLOG_GAUGES = [
 ]
 
 
-class Vitals:
+class Gauges:
     def __init__(self) -> None:
         self._backlog: Backlog | None = None
         self._due_at: dict[str, float] = {}
