@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fedgrove import Client
-from fedgrove_backend.db.pool import BACKUP_LOCK
+from fedgrove_backend.federation.objects import BACKUP_LOCK
 from fedgrove_local.background import background_stack
 from tests.faults.chaos.workloads import FEDOPT, fingerprint
 from tests.support.federation import Leaf, api, data, load, npz

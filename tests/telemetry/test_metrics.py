@@ -106,7 +106,7 @@ def test_alerts_fire_only_in_trouble_and_the_dashboard_has_data(
         return {key: value if re.match(pattern, key) else old for key, old in healthy.items()}
 
     overdue, failed = "fedgrove_sweeper_overdue_seconds", 'fedgrove_rounds_total.*"failed"'
-    late = changed(f"{overdue}.*delete_uploads", 400)
+    late = changed(f"{overdue}.*delete_expired", 400)
     second_sweeper = {key.replace('instance="', 'instance="2'): x for key, x in healthy.items()}
     stories = [
         (healthy, []),

@@ -2,7 +2,7 @@
 
 from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.backend import Backend, connect
-from fedgrove_backend.db import pool as database
+from fedgrove_backend.db.migrate import migrate
 from fedgrove_backend.federation import audit
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage import ownership
@@ -10,9 +10,9 @@ from fedgrove_backend.storage import ownership
 
 async def prepare(settings: Settings) -> None:
     """Safe to run again, and from several replicas at once."""
-    await database.migrate(settings)
+    await migrate(settings)
     async with connect(settings) as backend:
-        await ownership.claim(backend)
+        await ownership.claim(backend.store, backend.pool)
         if settings.admin_api_key:
             await _install_key(backend, token_hash(settings.admin_api_key.get_secret_value()))
 

@@ -14,7 +14,7 @@ lazy from pydantic import ValidationError
 from fedgrove_cli.output import fail
 lazy from fedgrove_backend import bootstrap
 lazy from fedgrove_backend.backend import OUTAGES
-lazy from fedgrove_backend.db.pool import Mismatch
+lazy from fedgrove_backend.db.migrate import Mismatch
 lazy from fedgrove_backend.http import host
 lazy from fedgrove_backend.settings import Settings
 

@@ -1,5 +1,6 @@
 """Puts the aggregator together."""
 
+from fedgrove_aggregator.leases import Leases
 from fedgrove_aggregator.telemetry import count_from_zero
 from fedgrove_aggregator.worker import Worker
 from fedgrove_backend.backend import Backend
@@ -8,8 +9,9 @@ from fedgrove_backend.http.host import Microservice
 
 def build(backend: Backend) -> Microservice:
     count_from_zero()
-    worker = Worker(backend)
+    leases = Leases(backend.pool, backend.settings.lease_s)
+    worker = Worker(backend, leases)
     # Each lane in hand holds two windows of memory, and a small lane's are small.
     backend.bus.work("lane.small", worker.handle, at_once=4)
     backend.bus.work("lane.large", worker.handle, at_once=2)
-    return Microservice(chores=[worker.hand_back_on_exit()])
+    return Microservice(chores=[leases.release_on_exit()])

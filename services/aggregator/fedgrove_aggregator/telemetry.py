@@ -7,9 +7,10 @@ from typing import Any, get_args
 
 from opentelemetry import trace
 
-from fedgrove_aggregator.inputs import Lease, RoundInputs
+from fedgrove_aggregator.inputs import RoundInputs
 from fedgrove_backend.backend import OUTAGES
 from fedgrove_backend.db.pool import Pool
+from fedgrove_backend.federation.lanes import Lease
 from fedgrove_backend.telemetry import metrics, round_traces, traces
 from fedgrove_schema.refusals import Reason
 

@@ -18,7 +18,8 @@ from fedgrove_api.operators import (
 )
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_api.results.outcomes import Outcomes
-from fedgrove_backend.backend import Backend, every
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.chores import every
 from fedgrove_backend.http.host import Microservice
 
 

@@ -12,7 +12,8 @@ from fastapi import WebSocket, WebSocketDisconnect
 from starlette.status import WS_1008_POLICY_VIOLATION
 
 from fedgrove_backend.auth.leaves import LeafIdentity, retired
-from fedgrove_backend.backend import OUTAGES, Backend, running
+from fedgrove_backend.backend import OUTAGES, Backend
+from fedgrove_backend.chores import running
 from fedgrove_backend.events.outbox import notices_after
 from fedgrove_backend.federation import receipts
 from fedgrove_backend.telemetry import traces

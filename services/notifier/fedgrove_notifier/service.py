@@ -6,7 +6,8 @@ from uuid import UUID
 from fastapi import APIRouter, WebSocket
 
 from fedgrove_backend.auth.leaves import CurrentLeaf
-from fedgrove_backend.backend import Backend, every
+from fedgrove_backend.backend import Backend
+from fedgrove_backend.chores import every
 from fedgrove_backend.http.host import Microservice
 from fedgrove_notifier import tickets
 from fedgrove_notifier.hub import Hub

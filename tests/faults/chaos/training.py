@@ -9,7 +9,7 @@ import httpx
 
 from fedgrove import Operator
 from fedgrove.errors import FedgroveError
-from fedgrove_backend.db.pool import OUTAGES
+from fedgrove_backend.db.pool import DATABASE_OUTAGES
 from tests.faults.chaos.history import BranchHistory, History, LeafHistory
 from tests.faults.chaos.leaves import SCRIPTS
 from tests.support.federation import Federation
@@ -129,7 +129,7 @@ class Training:
 
     def _newest_upload(self, leaf_id):
         def found():
-            with suppress(*OUTAGES):
+            with suppress(*DATABASE_OUTAGES):
                 query = (
                     "SELECT id::text FROM uploads WHERE leaf_id = $1 ORDER BY arrival DESC LIMIT 1"
                 )

@@ -15,7 +15,7 @@ import asyncpg
 from minio import Minio
 from minio.error import S3Error
 
-from fedgrove_backend.db.pool import BACKUP_LOCK
+from fedgrove_backend.federation import objects
 from fedgrove_backend.storage.store import StoredObject
 from fedgrove_local.backups import servers
 from fedgrove_local.backups.contents import DATABASE, MANIFEST, OBJECTS, Checksummed, Manifest
@@ -23,14 +23,6 @@ from fedgrove_local.backups.servers import BUCKET, Servers
 from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder
 from fedgrove_system.atomic_files import replacing
-
-_NEEDED_OBJECTS = """
-    SELECT jsonb_build_object('id', u.id, 'size', size, 'crc', crc)
-    FROM uploads u JOIN lanes ON lanes.id = lane_id
-    WHERE u.status = 'held' AND lanes.status IN ('open', 'pending')
-    UNION SELECT result FROM lanes WHERE result IS NOT NULL AND expires_at > now()
-    UNION SELECT jsonb_path_query(run_state, 'strict $.** ? (exists (@.crc))') FROM branches
-"""
 
 
 def save(folder: DataFolder, path: Path) -> Manifest:
@@ -63,15 +55,15 @@ async def _save(folder: DataFolder, file: IO[bytes], scratch: Path) -> Manifest:
         sql = await asyncpg.connect(source.database_url)
         try:
             # Taken before the snapshot, so that the sweeper deletes nothing that it needs.
-            await sql.execute("SELECT pg_advisory_lock($1)", BACKUP_LOCK)
+            await sql.execute("SELECT pg_advisory_lock($1)", objects.BACKUP_LOCK)
             with tarfile.open(fileobj=file, mode="w") as tar:
                 async with sql.transaction(isolation="repeatable_read", readonly=True):
                     snapshot = await sql.fetchval("SELECT pg_export_snapshot()")
                     taken_at = await sql.fetchval("SELECT now()")
-                    needed = [row[0] for row in await sql.fetch(_NEEDED_OBJECTS)]
+                    needed = await objects.live(sql)
                     members = {DATABASE: await _add_database(tar, source, snapshot, scratch)}
                 store, lost = source.store(), []
-                for stored in map(StoredObject.model_validate_json, needed):
+                for stored in needed:
                     if await asyncio.to_thread(_add_object, tar, store, stored):
                         members[f"{OBJECTS}{stored.id}"] = stored.crc
                     else:

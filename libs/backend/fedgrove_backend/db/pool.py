@@ -1,15 +1,13 @@
-"""Connections to PostgreSQL, and its schema."""
+"""The pool of connections to PostgreSQL."""
 
 import json
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 import asyncpg
 from pydantic import BaseModel
-lazy from pogo_core.util.migrate import apply  # Slow to import, and the services never need it.
 
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.problems import NotFound
@@ -20,7 +18,7 @@ type Pool = asyncpg.Pool[Any]
 type Queryable = Pool | Connection
 
 #: Raised when PostgreSQL is down, starting, stopping, failing over, full or too slow.
-OUTAGES = (
+DATABASE_OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
@@ -33,23 +31,14 @@ OUTAGES = (
     asyncpg.PostgresSystemError,
 )
 
-#: A backup holds this advisory lock, and meanwhile no object is deleted.
-BACKUP_LOCK = 0x66656468
-
-_MIGRATIONS = Path(__file__).with_name("migrations")
-_MIGRATION_LOCK = 0x66656467
 _TIMEOUT_S = 20
 
 
-class Mismatch(Exception):
-    """The database does not go with this code, or with the bucket."""
-
-
 @asynccontextmanager
-async def connect(settings: Settings) -> AsyncIterator[Pool]:
+async def open_pool(settings: Settings) -> AsyncIterator[Pool]:
     pool = await asyncpg.create_pool(
         settings.database_url.get_secret_value(),
-        ssl=_tls(settings),
+        ssl=tls_context(settings),
         min_size=0,
         max_size=settings.database_connections,
         timeout=5,
@@ -65,7 +54,7 @@ async def connect(settings: Settings) -> AsyncIterator[Pool]:
         pool.terminate()
 
 
-def _tls(settings: Settings) -> ssl.SSLContext | None:
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
     """None leaves it to the URL, where any `sslmode` but `verify-*` accepts any certificate."""
     url = settings.database_url.get_secret_value()
     has_its_own = "sslmode=verify-" in url and "sslrootcert=" in url
@@ -95,33 +84,3 @@ async def one_row(database: Queryable, query: str, *arguments: object) -> Any:
     if row is None:
         raise NotFound("It no longer exists; check its id.")
     return row
-
-
-async def migrate(settings: Settings) -> None:
-    """Bring the schema up to date. Replicas may race to do it."""
-
-    url = settings.database_url.get_secret_value()
-    connection = await asyncpg.connect(url, ssl=_tls(settings), timeout=5)
-    try:
-        await connection.execute("SELECT pg_advisory_lock($1)", _MIGRATION_LOCK)
-        await _pending_migrations(connection)
-        await apply(connection, _MIGRATIONS, schema_name="public")
-    finally:
-        await connection.close()
-
-
-async def check_schema(database: Queryable) -> None:
-    if await _pending_migrations(database):
-        raise Mismatch("The database's schema is out of date; run `fedgrove migrate`.")
-
-
-async def _pending_migrations(database: Queryable) -> set[str]:
-    known = {path.stem for path in _MIGRATIONS.glob("*.sql")}
-    if not await database.fetchval("SELECT to_regclass('_pogo_migration')"):
-        return known
-    applied = {row[0] for row in await database.fetch("SELECT migration_id FROM _pogo_migration")}
-    if newer := applied - known:
-        raise Mismatch(
-            f"The database was migrated by a newer Fedgrove ({max(newer)}); upgrade this one."
-        )
-    return known - applied

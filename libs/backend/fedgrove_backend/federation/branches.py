@@ -5,6 +5,7 @@ from uuid import UUID
 
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.events.outbox import Transaction
+from fedgrove_backend.federation import garbage
 from fedgrove_backend.storage.store import StoredObject
 from fedgrove_schema.events import RunChanged, RunStatus
 from fedgrove_schema.model import Model
@@ -25,8 +26,12 @@ class RunState(Model):
     steps: int = 0
 
     @property
-    def objects(self) -> set[UUID]:
-        return {stored.id for stored in (self.model, *self.slots) if stored}
+    def objects(self) -> list[StoredObject]:
+        return [self.model, *self.slots] if self.model else []
+
+    @property
+    def object_ids(self) -> set[UUID]:
+        return {stored.id for stored in self.objects}
 
 
 @dataclass(frozen=True)
@@ -78,15 +83,4 @@ async def set_run_state(
     await transaction.sql.execute(
         "UPDATE branches SET run_state = $2 WHERE id = $1", branch.id, run
     )
-    await discard_objects(transaction, branch.run.objects - (run.objects if run else set()))
-
-
-async def discard_objects(transaction: Transaction, object_ids: set[UUID]) -> None:
-    if object_ids:
-        await transaction.sql.execute(
-            """
-            INSERT INTO garbage SELECT unnest($1::uuid[]), now()
-            ON CONFLICT (object_id) DO UPDATE SET delete_at = excluded.delete_at
-            """,
-            sorted(object_ids),
-        )
+    await garbage.discard(transaction, branch.run.object_ids - (run or RunState()).object_ids)

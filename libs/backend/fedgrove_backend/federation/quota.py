@@ -7,20 +7,16 @@ import time
 from dataclasses import dataclass
 from uuid import UUID
 
-from fedgrove_backend.db.pool import OUTAGES, Pool
+from fedgrove_backend.db.pool import DATABASE_OUTAGES, Pool
+from fedgrove_backend.federation import objects
 from fedgrove_schema.problems import NoRoom
 
 #: The time between measurements of a branch that may be half full, and of any other in use.
 _NEAR_S, _FAR_S = 0.5, 10
 
-_STORED_BYTES = """
+_BYTES_IN_ROWS = """
     SELECT coalesce(sum(size), 0)::bigint FROM (
-        SELECT size FROM uploads WHERE branch_id = $1 AND stored
-        UNION ALL SELECT (result ->> 'size')::bigint FROM lanes
-            WHERE branch_id = $1 AND result IS NOT NULL AND expires_at > now()
-        UNION ALL SELECT jsonb_path_query(run_state, 'strict $.**.size', silent => true)::bigint
-            FROM branches WHERE id = $1
-        UNION ALL SELECT pg_column_size(data) FROM metrics WHERE branch_id = $1
+        SELECT pg_column_size(data) AS size FROM metrics WHERE branch_id = $1
         UNION ALL SELECT pg_column_size(fields) FROM layouts WHERE branch_id = $1
     ) AS stored
 """
@@ -59,8 +55,9 @@ class Quota:
 
     async def _measure(self, branch_id: UUID, usage: _Usage) -> None:
         try:
-            with contextlib.suppress(*OUTAGES):
-                usage.measured = await self._pool.fetchval(_STORED_BYTES, branch_id)
+            with contextlib.suppress(*DATABASE_OUTAGES):
+                in_rows = await self._pool.fetchval(_BYTES_IN_ROWS, branch_id)
+                usage.measured = in_rows + await objects.stored_bytes(self._pool, branch_id)
                 usage.offered = 0
         finally:
             usage.measured_at, usage.measuring = time.monotonic(), None

@@ -19,8 +19,10 @@ from fastapi import APIRouter, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from fedgrove_backend.auth.leaves import LeafAuth
-from fedgrove_backend.backend import Backend, connect, every, running
-from fedgrove_backend.db import pool as database
+from fedgrove_backend.backend import Backend, connect
+from fedgrove_backend.chores import every, running
+from fedgrove_backend.db.migrate import check_schema
+from fedgrove_backend.db.pool import DATABASE_OUTAGES
 from fedgrove_backend.http import tls_closing
 from fedgrove_backend.http.body_limit import BodyLimit
 from fedgrove_backend.http.draining import DrainForProxies
@@ -96,8 +98,8 @@ def _settle_memory() -> None:
 async def _await_database(backend: Backend) -> None:
     while True:
         try:
-            return await database.check_schema(backend.pool)
-        except database.OUTAGES as outage:
+            return await check_schema(backend.pool)
+        except DATABASE_OUTAGES as outage:
             logger.warning("Waiting for the database: %r", outage)
             await asyncio.sleep(0.5)
 

@@ -17,7 +17,7 @@ _FIRST_READ, _LATER_READ = _BUFFER[: 8 * 1024], _BUFFER[: 256 * 1024]
 
 
 class MeteredProtocol(asyncio.BufferedProtocol):
-    """Wraps a `LimitedProtocol`, because uvloop lends no buffer to a subclass of `asyncio.Protocol`."""
+    """This wraps the protocol, because uvloop gives no buffer to an `asyncio.Protocol`."""
 
     def __init__(self, settings: Settings, **uvicorns: Any) -> None:
         self._http = LimitedProtocol(settings, **uvicorns)

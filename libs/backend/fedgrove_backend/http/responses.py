@@ -15,7 +15,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from fedgrove_backend.db import pool as database
+from fedgrove_backend.db.pool import DATABASE_OUTAGES
 from fedgrove_schema.model import explain
 from fedgrove_schema.problems import Failure, Invalid, NotFound, Problem, Unauthorized, Unavailable
 
@@ -43,7 +43,7 @@ def handle_failures(app: FastAPI) -> None:
         ClientDisconnect,
         ForeignKeyViolationError,
     )
-    for kind in (*expected, *database.OUTAGES, Exception):
+    for kind in (*expected, *DATABASE_OUTAGES, Exception):
         app.add_exception_handler(kind, _respond)
 
 
@@ -88,7 +88,7 @@ async def _access_failure(request: Request) -> Exception | None:
                 async_exit_stack=resources,
                 embed_body_fields=False,
             )
-    except (Problem, *database.OUTAGES) as failure:
+    except (Problem, *DATABASE_OUTAGES) as failure:
         return failure
     return None
 
@@ -106,7 +106,7 @@ def as_problem(error: Exception) -> Problem | None:
         return NotFound("It has just been deleted; check its id.")
     if isinstance(error, ClientDisconnect):
         return Invalid("The request was cut short; send it again.")
-    if not isinstance(error, database.OUTAGES):
+    if not isinstance(error, DATABASE_OUTAGES):
         return None
     logger.warning("A request met an outage: %r", error)
     full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)

@@ -48,8 +48,8 @@ class LostObject(Exception):
 class ObjectStore:
     def __init__(self, settings: Settings) -> None:
         url = urlsplit(settings.storage_url)
-        self._bucket = settings.storage_bucket
-        self._folder = settings.storage_dir and settings.storage_dir / self._bucket
+        self.bucket = settings.storage_bucket
+        self._folder = settings.storage_dir and settings.storage_dir / self.bucket
         self._connections = S3Connections()
         self._http = urllib3.PoolManager(
             maxsize=_THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
@@ -78,8 +78,8 @@ class ObjectStore:
     def ensure_bucket(self) -> None:
         with _outages():
             try:
-                if not self._s3.bucket_exists(self._bucket):
-                    self._s3.make_bucket(self._bucket)
+                if not self._s3.bucket_exists(self.bucket):
+                    self._s3.make_bucket(self.bucket)
             except S3Error as error:
                 if error.code != "BucketAlreadyOwnedByYou":
                     raise
@@ -87,7 +87,7 @@ class ObjectStore:
     def owner(self) -> str | None:
         with _outages():
             try:
-                with self._s3.get_object(self._bucket, _OWNER, length=100) as response:
+                with self._s3.get_object(self.bucket, _OWNER, length=100) as response:
                     return response.read().decode(errors="replace")
             except S3Error as error:
                 if error.code != "NoSuchKey":
@@ -96,11 +96,11 @@ class ObjectStore:
 
     def set_owner(self, owner: str) -> None:
         with _outages():
-            self._s3.put_object(self._bucket, _OWNER, io.BytesIO(owner.encode()), len(owner))
+            self._s3.put_object(self.bucket, _OWNER, io.BytesIO(owner.encode()), len(owner))
 
     def check(self) -> None:
         with _outages():
-            if not self._s3.bucket_exists(self._bucket):
+            if not self._s3.bucket_exists(self.bucket):
                 raise Unavailable("The bucket does not exist; run `fedgrove migrate`.")
 
     def put(self, object_id: UUID, body: Body, part: Mapping[str, str] | None = None) -> str:
@@ -151,14 +151,14 @@ class ObjectStore:
     def delete(self, *object_ids: UUID) -> None:
         doomed = (DeleteObject(str(object_id)) for object_id in object_ids)
         with _outages():
-            for failure in self._s3.remove_objects(self._bucket, doomed):
+            for failure in self._s3.remove_objects(self.bucket, doomed):
                 # One that the disk has spoilt may never go, and must not hold up the rest.
                 logger.warning("Object %s was not deleted: %s", failure.name, failure.code)
 
     def object_ids(self) -> Iterator[UUID]:
         """Yield every object that Fedgrove could have written."""
         with _outages():
-            for item in self._s3.list_objects(self._bucket, recursive=True):
+            for item in self._s3.list_objects(self.bucket, recursive=True):
                 with contextlib.suppress(ValueError):
                     yield UUID((item.object_name or "").rpartition("/")[2])
 
@@ -167,7 +167,7 @@ class ObjectStore:
         cutoff = datetime.now(UTC) - timedelta(seconds=idle_s)
         with _outages():
             # The client has no public call for either listing. One page of this a turn is enough.
-            for begun in self._s3._list_multipart_uploads(self._bucket).uploads:
+            for begun in self._s3._list_multipart_uploads(self.bucket).uploads:
                 name, upload_id = begun.object_name, begun.upload_id or ""
                 with contextlib.suppress(ValueError, S3Error):  # Not ours, or just finished.
                     times = (begun.initiated_time, *self._part_times(name, upload_id))
@@ -177,7 +177,7 @@ class ObjectStore:
     def _part_times(self, name: str, upload_id: str) -> Iterator[datetime | None]:
         marker = None
         while True:  # S3 lists at most 1,000 parts at a time, the oldest first.
-            page = self._s3._list_parts(self._bucket, name, upload_id, part_number_marker=marker)
+            page = self._s3._list_parts(self.bucket, name, upload_id, part_number_marker=marker)
             yield from (part.last_modified for part in page.parts)
             marker = page.next_part_number_marker
             if not (page.is_truncated and marker):
@@ -193,7 +193,7 @@ class ObjectStore:
     ) -> S3Response:
         # A presigned request leaves its body unsigned, which saves hashing it.
         url = self._s3.get_presigned_url(
-            method, self._bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
+            method, self.bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
         )
         response = self._connections.send(method, urlsplit(url), headers or {}, body)
         if response.status < 300:

@@ -10,7 +10,7 @@ from aiormq.exceptions import AMQPError, ChannelNotFoundEntity
 from asyncpg import PostgresError
 
 from fedgrove_backend.backend import OUTAGES, Backend, connect
-from fedgrove_backend.db import pool as database
+from fedgrove_backend.db.migrate import Mismatch, check_schema
 from fedgrove_backend.federation import backlog
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage.writer import ObjectWriter
@@ -37,7 +37,7 @@ async def _examine(settings: Settings) -> list[CheckResult]:
         for name, setting, check in checks:
             try:
                 found += await asyncio.wait_for(check(backend), _TIMEOUT_S)
-            except database.Mismatch as mismatch:
+            except Mismatch as mismatch:
                 found.append(CheckResult(name, "fail", str(mismatch)))
             except _FAULTS as error:
                 found.append(CheckResult(name, "fail", _explain(error, setting)))
@@ -57,7 +57,7 @@ def _explain(error: Exception, setting: str) -> str:
 
 
 async def _database(backend: Backend) -> list[CheckResult]:
-    await database.check_schema(backend.pool)
+    await check_schema(backend.pool)
     waiting = await backlog.measure(backend.pool)
     lates = [
         (waiting.oldest_pending_s, 600, "A closed lane", "read the aggregators' logs"),

@@ -15,7 +15,7 @@ from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable, one_row
 from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import audit, branches
+from fedgrove_backend.federation import audit, branches, lanes
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import explain
 from fedgrove_schema.operator_api import (
@@ -169,14 +169,7 @@ async def pace(
         changed = state.service.model_dump() | body.model_dump(exclude_unset=True)
         service = _valid({name: value for name, value in changed.items() if value is not None})
         # The uploads that are waiting get the new expiry too: a long pause is why it is raised.
-        await transaction.sql.execute(
-            """
-            UPDATE uploads SET expires_at = created_at + $2 * interval '1 s'
-            WHERE lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
-            AND status = 'held' AND expires_at > clock_timestamp()
-            """,
-            *(branch.id, service.input_expiry_time_s),
-        )
+        await lanes.set_upload_expiry(transaction, branch.id, service.input_expiry_time_s)
         return await _save(transaction, branch, service, "branch.pacing_changed")
 
 

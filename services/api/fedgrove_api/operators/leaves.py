@@ -10,8 +10,7 @@ from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import audit, branches
-from fedgrove_backend.federation.lanes import OpenLane
+from fedgrove_backend.federation import audit, branches, lanes
 from fedgrove_schema.events import TokensRetired
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named
@@ -105,9 +104,6 @@ async def _retire(
         WITH branch AS (
             UPDATE branches SET token_changes = token_changes + 1 WHERE id = $1
             RETURNING token_changes
-        ), withdrawn AS (
-            UPDATE uploads SET expires_at = now() WHERE leaf_id = $2 AND status = 'held'
-            AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
         )
         UPDATE leaves SET token_hash = $3, token_change = token_changes FROM branch
         WHERE branch_id = $1 AND id = $2 AND NOT deleted RETURNING name
@@ -116,7 +112,7 @@ async def _retire(
     )
     if name is None:
         raise NotFound("This branch has no such leaf; check its id.")
-    await OpenLane.settled(transaction, state)
+    await lanes.withdraw(transaction, state, leaf_id)
     transaction.emit(branch.id, TokensRetired())
     await _audit(transaction, branch, entry_type, leaf_id, name)
 

@@ -4,9 +4,7 @@ from fastapi import APIRouter
 
 from fedgrove_api.auth.access import OwnBranch
 from fedgrove_api.context import PREFIX, CurrentBackend
-from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import audit, branches
-from fedgrove_backend.federation.branches import BranchState
+from fedgrove_backend.federation import audit, branches, lanes
 from fedgrove_backend.federation.lanes import OpenLane
 from fedgrove_schema.events import RunChanged
 from fedgrove_schema.leaf_api import Reply, Run
@@ -24,7 +22,8 @@ async def set_status(body: RunRequest, branch: OwnBranch, backend: CurrentBacken
             return Reply(data=Run(run_status=state.run_status, run_number=state.run_number))
         stopping = body.status == "stop"
         if stopping:
-            await _discard(transaction, state)
+            await branches.set_run_state(transaction, state, None)
+            await lanes.void_unfinished(transaction, branch.id)
         run = Run(run_status=body.status, run_number=state.run_number + stopping)
         await branches.set_run(transaction, branch.id, RunChanged(**run.model_dump()))
         await audit.record(
@@ -37,20 +36,3 @@ async def set_status(body: RunRequest, branch: OwnBranch, backend: CurrentBacken
         # During a pause the deadline may have passed, or the quorum been lowered.
         await OpenLane.settled(transaction, await branches.lock(transaction, branch.id))
     return Reply(data=run)
-
-
-async def _discard(transaction: Transaction, branch: BranchState) -> None:
-    await branches.set_run_state(transaction, branch, None)
-    await transaction.sql.execute(
-        """
-        WITH voided AS (
-            UPDATE lanes SET status = 'voided', finished_at = now()
-            WHERE branch_id = $1 AND status IN ('open', 'pending') RETURNING id
-        )
-        UPDATE uploads SET expires_at = least(expires_at, now()), status = CASE
-            WHEN status = 'held' AND lane_id IN (SELECT id FROM voided) THEN 'dropped' ELSE status
-        END
-        WHERE branch_id = $1 AND stored
-        """,
-        branch.id,
-    )

@@ -14,6 +14,7 @@ from isal.isal_zlib import crc32
 from fedgrove_api.results import records
 from fedgrove_api.results.records import Result
 from fedgrove_backend.backend import Backend
+from fedgrove_backend.federation import lanes
 from fedgrove_backend.storage.corruption import check_readable
 from fedgrove_backend.storage.spool import Spool
 from fedgrove_backend.storage.store import LostObject, StoredObject
@@ -115,7 +116,7 @@ class ResultCache:
         if not result.info.expired:
             return result
         await self.verify(branch_id, result)
-        await pool.execute("UPDATE lanes SET lost = false WHERE id = $1", aggregation_id)
+        await lanes.set_result_lost(pool, aggregation_id, False)
         return await records.find(pool, branch_id, aggregation_id)
 
     async def verify(self, branch_id: UUID, result: Result) -> None:

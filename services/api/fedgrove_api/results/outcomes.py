@@ -10,8 +10,7 @@ from fedgrove_api.results.records import RESULT_COLUMNS, Result
 from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.db.batching import Batcher
-from fedgrove_backend.federation import branches, receipts
-from fedgrove_backend.federation.lanes import OpenLane
+from fedgrove_backend.federation import lanes, receipts
 from fedgrove_schema.leaf_api import Outcome
 from fedgrove_schema.problems import NotFound
 
@@ -54,7 +53,8 @@ class Outcomes:
                 left_s = deadline - time.monotonic()
                 if state.expires_in_s is not None:
                     if state.expires_in_s <= 0:
-                        await self._settle(leaf.branch_id)
+                        # Settling takes the lock, so no lane closes on an upload reported dropped.
+                        await lanes.settle(self._backend.outbox, leaf.branch_id)
                         continue
                     left_s = min(left_s, state.expires_in_s)
                 over = state.outcome.status not in ("waiting", "pending")
@@ -63,11 +63,6 @@ class Outcomes:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(left_s):
                         await woken.wait()
-
-    async def _settle(self, branch_id: UUID) -> None:
-        """Drop expired uploads under the lock, so no lane closes on one called dropped."""
-        async with self._backend.outbox.transaction() as transaction:
-            await OpenLane.settled(transaction, await branches.lock(transaction, branch_id))
 
     async def _look_up(self, branch_id: UUID, lookups: list[_Lookup]) -> list[UploadState | None]:
         pool = self._backend.pool

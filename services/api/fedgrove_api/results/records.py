@@ -7,7 +7,7 @@ from uuid import UUID
 
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.db.pool import Queryable
-from fedgrove_backend.federation import audit, branches
+from fedgrove_backend.federation import audit, branches, lanes
 from fedgrove_backend.storage.store import LostObject, StoredObject
 from fedgrove_schema.leaf_api import ResultInfo
 from fedgrove_schema.problems import Expired, NotFound
@@ -51,8 +51,7 @@ async def mark_lost(backend: Backend, branch_id: UUID, lane_id: UUID, loss: Lost
     with contextlib.suppress(*OUTAGES):
         async with backend.outbox.transaction() as transaction:
             await branches.lock(transaction, branch_id)
-            query = "UPDATE lanes SET lost = true WHERE id = $1 AND NOT lost RETURNING true"
-            if await transaction.sql.fetchval(query, lane_id):
+            if await lanes.set_result_lost(transaction.sql, lane_id, True):
                 message = f"The object store lost data: {loss}. Check the store."
                 await audit.record(
                     transaction, branch_id, "result.lost", aggregation_id=lane_id, message=message

@@ -114,9 +114,7 @@ class _Placer:
         newer = await _superseding_lane(lane, arrival)
         if arrival.leaf.id in lane.leaves:
             await self.write()  # The upload that it replaces may be of this very batch.
-        self._unwritten.append(
-            (arrival, newer or await lane.make_room(arrival.leaf.id), bool(newer))
-        )
+        self._unwritten.append((arrival, newer or await lane.add(arrival.leaf.id), bool(newer)))
         if lane.is_due():
             await self.write()
             await lane.close_if_due()
