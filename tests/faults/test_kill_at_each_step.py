@@ -3,6 +3,7 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -10,10 +11,11 @@ import numpy as np
 import pytest
 
 from fedgrove import Client
+from fedgrove_backend.storage.store import ObjectStore
 from tests.faults.chaos.workloads import FEDOPT, fingerprint
 from tests.limits import wire
 from tests.support.federation import data, npz
-from tests.support.servers import BUCKET, objects, s3, sql
+from tests.support.servers import objects, settings_of, sql
 from tests.support.sockets import opened, ticket_of
 from tests.support.waiting import eventually
 
@@ -110,7 +112,8 @@ def test_api_killed_before_the_object_is_stored(run, cluster, front):
 
 def test_api_killed_between_two_parts_of_a_large_object(stack, federation, cluster):
     def unfinished():
-        return s3(stack)._list_multipart_uploads(BUCKET).uploads
+        with closing(ObjectStore(settings_of(stack))) as store:
+            return store.unfinished_writes()
 
     leaf, url = federation(1).leaves[0], urlsplit(stack.access.url)
     with socket.create_connection((url.hostname, url.port)) as connection:

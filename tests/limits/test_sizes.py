@@ -169,11 +169,19 @@ def test_json_nested_to_the_usual_limit_is_stored_and_served(federation):
 @pytest.mark.parametrize("text", [nested(4_000_000), "[" + "{}," * 2_700_000 + "{}]"], ids=len)
 def test_json_that_would_swell_is_refused_unparsed(usual, text):
     with api(usual.url) as http, usual.costing_at_most(megabytes=100, cpu_s=1.5):
-        assert "250000 values" in refusal(http.post("/trees", content=text))
+        assert "250000 values" in refusal(http.post(f"{usual.url}/sign-in", content=text))
+
+
+@pytest.mark.parametrize("path", ["/trees", "/performance/analysis"])
+def test_a_missing_credential_is_refused_before_the_body_is_sent(usual, path):
+    with usual.connect() as connection:
+        connection.sendall(wire.head("POST", path, Content_Length=8_000_000))
+        assert wire.answer(connection) == (401, "unauthorized")
 
 
 def test_large_bodies_from_nobody_cannot_fill_the_memory(federation, usual):
-    branch, request = federation(1), wire.head("POST", "/trees", Content_Length=8_000_000)
+    branch = federation(1)
+    request = wire.head("POST", "/sign-in", Content_Length=8_000_000).replace(b"/api/v1", b"")
     with usual.costing_at_most(megabytes=250, cpu_s=5), contextlib.ExitStack() as connections:
         for _ in range(50):
             connections.enter_context(last := usual.connect()).sendall(request + b" " * 7_999_999)

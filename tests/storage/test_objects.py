@@ -11,7 +11,6 @@ import zlib
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from types import SimpleNamespace
 from uuid import uuid4
 
 import numpy as np
@@ -29,6 +28,7 @@ from fedgrove_schema.layout import Field, Layout
 from fedgrove_schema.problems import Unavailable
 from tests.deploy.certificates import Certificates
 from tests.support.network import Front
+from tests.support.servers import s3
 from tests.support.waiting import eventually
 
 #: The smallest part that S3 takes.
@@ -170,20 +170,23 @@ def test_a_round_that_fails_lets_go_of_its_spools(open_store, held_bytes):
     eventually(lambda: held_bytes() == PART)  # The writer's own spool.
 
 
-def test_a_write_is_idle_only_if_the_last_page_of_its_parts_is(open_store, monkeypatch):
-    """S3 lists 1,000 parts at a time, however many are asked for. MinIO lists them all."""
+def test_a_write_is_idle_only_if_the_last_page_of_its_parts_is(stack, open_store, monkeypatch):
     store, object_id = open_store(storage_bucket=f"parts-{uuid4()}"), uuid4()
     store.ensure_bucket()
-    whole = store._s3._list_parts
-    monkeypatch.setattr(store._s3, "_list_parts", lambda *a, **k: whole(*a[:3], 1, *a[4:], **k))
+    monkeypatch.setattr(storage, "_PARTS_PER_PAGE", 1)
     upload_id = store.begin_parts(object_id)
     for number in "123":
         before_last = datetime.now(UTC)
         time.sleep(0.05)  # The store's times are in milliseconds.
         store.put(object_id, b"part", {"uploadId": upload_id, "partNumber": number})
 
-    monkeypatch.setattr(storage, "datetime", SimpleNamespace(now=lambda _: before_last))
+    class Frozen(datetime):
+        @classmethod
+        def now(cls, _):
+            return before_last
+
+    monkeypatch.setattr(storage, "datetime", Frozen)
     for idle_s, left in ((0, 1), (-3600, 0)):
         store.abandon_idle_parts(idle_s)
-        assert len(store._s3._list_multipart_uploads(store._bucket).uploads) == left
-    store._s3.remove_bucket(store._bucket)
+        assert len(store.unfinished_writes()) == left
+    s3(stack).remove_bucket(store.bucket)

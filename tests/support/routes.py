@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fedgrove_api import service as api
 from fedgrove_backend.backend import connect
-from fedgrove_backend.settings import Settings
 from fedgrove_notifier import service as notifier
+from tests.support.servers import settings_of
 
 
 def route_table(stack):
     """Return each (method, path) with its tags."""
-    given = stack.running.settings.items()
-    settings = Settings(**{name.removeprefix("FEDGROVE_").lower(): value for name, value in given})
+    settings = settings_of(stack)
 
     async def build():
         async with connect(settings) as backend:

@@ -8,6 +8,7 @@ import asyncpg
 import psutil
 from minio import Minio
 
+from fedgrove_backend.settings import Settings
 from fedgrove_local.processes import Process
 
 BUCKET = "fedgrove"
@@ -22,6 +23,11 @@ def sql(stack, query, *arguments):
             await connection.close()
 
     return asyncio.run(fetch())
+
+
+def settings_of(stack):
+    given = stack.running.settings.items()
+    return Settings(**{name.removeprefix("FEDGROVE_").lower(): value for name, value in given})
 
 
 def s3(stack):

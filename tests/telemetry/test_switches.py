@@ -10,12 +10,12 @@ from tests.telemetry.collector import Collector
 
 ROUNDS = """
 import random, sys, uuid
-from fedgrove_backend.telemetry import metrics, round_traces, traces
+from fedgrove_backend.telemetry import exporting, metrics, round_traces, traces
 
 random.seed(0)
 if "patient" in sys.argv:  # The last export is awaited, however busy the machine is.
-    traces._FLUSH_S = 60
-with traces.exporting("fedgrove-test"):
+    exporting._FLUSH_S = 60
+with exporting.exporting("fedgrove-test"):
     metrics.rounds.add(1)
     for _ in range(200):
         round_id = uuid.UUID(int=random.getrandbits(128), version=4)

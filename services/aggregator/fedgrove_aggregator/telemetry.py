@@ -11,7 +11,7 @@ from fedgrove_aggregator.inputs import RoundInputs
 from fedgrove_backend.backend import OUTAGES
 from fedgrove_backend.db.pool import Pool
 from fedgrove_backend.federation.lanes import Lease
-from fedgrove_backend.telemetry import metrics, round_traces, traces
+from fedgrove_backend.telemetry import metrics, round_traces, signals, traces
 from fedgrove_schema.refusals import Reason
 
 
@@ -26,7 +26,7 @@ def count_from_zero() -> None:
 @contextlib.asynccontextmanager
 async def observed(pool: Pool, lease: Lease, inputs: RoundInputs) -> AsyncIterator[None]:
     """Wrap one worker's attempt. The one that ends the round reports the round as a whole."""
-    if not traces.signals:
+    if not signals.exported:
         yield
         return
     began_ns, parent = time.time_ns(), round_traces.under_root(lease.lane_id)

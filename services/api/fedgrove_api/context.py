@@ -8,19 +8,17 @@ from fedgrove_backend.backend import Backend
 from fedgrove_schema.leaf_api import MAX_WAIT_S
 from fedgrove_schema.operator_api import MAX_PAGE
 
-PREFIX = "/api/v1"
 
-
-async def _backend(request: Request) -> Backend:
+async def backend_of(request: Request) -> Backend:
     backend: Backend = request.app.state.backend
     return backend
 
 
 async def _origin(request: Request) -> str:
-    return ((await _backend(request)).settings.public_url or str(request.base_url)).rstrip("/")
+    return ((await backend_of(request)).settings.public_url or str(request.base_url)).rstrip("/")
 
 
-CurrentBackend = Annotated[Backend, Depends(_backend)]
+CurrentBackend = Annotated[Backend, Depends(backend_of)]
 #: The URL at which callers reach the platform.
 Origin = Annotated[str, Depends(_origin)]
 Wait = Annotated[

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from fedgrove_api.dashboard import routes as dashboard
-from fedgrove_api.leaves import downloads, metrics, progress, upload
+from fedgrove_api.leaves import downloads, progress, reports, upload
 from fedgrove_api.operators import (
     accounts,
     aggregations,
@@ -13,6 +13,7 @@ from fedgrove_api.operators import (
     keys,
     leaves,
     members,
+    metrics,
     runs,
     trees,
 )
@@ -27,8 +28,9 @@ def build(backend: Backend) -> Microservice:
     cache, outcomes = ResultCache(backend), Outcomes(backend)
     routers: list[APIRouter] = [
         upload.router(backend, outcomes, cache),
-        downloads.router(backend, outcomes, cache),
+        *downloads.routers(backend, outcomes, cache),
         progress.router,
+        reports.router,
         metrics.router,
         trees.router,
         branches.router,

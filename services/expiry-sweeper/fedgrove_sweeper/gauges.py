@@ -9,7 +9,7 @@ from opentelemetry.metrics import Observation
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.federation import backlog
 from fedgrove_backend.federation.backlog import Backlog
-from fedgrove_backend.telemetry import metrics, traces
+from fedgrove_backend.telemetry import metrics, signals
 
 type Chore = Callable[[Backend], Awaitable[object]]
 
@@ -40,7 +40,7 @@ class Gauges:
         return run
 
     async def measure_backlog(self, backend: Backend) -> None:
-        if "metrics" in traces.signals:
+        if "metrics" in signals.exported:
             self._backlog = await backlog.measure(backend.pool)
 
     def _observe(self, field: str) -> list[Observation]:

@@ -3,12 +3,12 @@
 from collections import Counter
 from uuid import UUID
 
-from fastapi import APIRouter, WebSocket
+from fastapi import WebSocket
 
-from fedgrove_backend.auth.leaves import CurrentLeaf
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.chores import every
 from fedgrove_backend.http.host import Microservice
+from fedgrove_backend.http.routers import CurrentLeaf, leaf_router
 from fedgrove_notifier import tickets
 from fedgrove_notifier.hub import Hub
 from fedgrove_schema.leaf_api import Reply, Ticket
@@ -17,7 +17,7 @@ from fedgrove_schema.problems import OverLimit
 
 def build(backend: Backend) -> Microservice:
     hub, sockets = Hub(backend), Counter[UUID]()
-    routes = APIRouter(prefix="/api/v1/ws", tags=["leaf"])
+    routes = leaf_router("/ws")
 
     @routes.post("/ticket")
     async def ticket(leaf: CurrentLeaf) -> Reply[Ticket]:

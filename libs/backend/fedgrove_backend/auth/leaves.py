@@ -2,21 +2,13 @@
 
 import math
 from collections.abc import Collection
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
-
-from fastapi import Depends
-from fastapi.requests import HTTPConnection
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_backend.db.batching import Batcher
 from fedgrove_backend.db.pool import Pool, Queryable
 from fedgrove_schema.problems import NotFound, Unauthorized
-
-_BEARER = HTTPBearer(
-    scheme_name="leaf", description="`<leaf id>:<session token>`", auto_error=False
-)
 
 
 class LeafIdentity(NamedTuple):
@@ -90,14 +82,3 @@ async def require_current(database: Queryable, leaf: LeafIdentity, token_changes
     """For the end of a long request. It asks nothing unless the branch's count has moved."""
     if token_changes != leaf.token_changes and await retired(database, [leaf]):
         raise Unauthorized("The leaf's token has just been revoked; ask for new credentials.")
-
-
-async def _current_leaf(
-    request: HTTPConnection,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
-) -> LeafIdentity:
-    auth: LeafAuth = request.app.state.leaf_auth
-    return await auth.identify(bearer.credentials if bearer else "")
-
-
-CurrentLeaf = Annotated[LeafIdentity, Depends(_current_leaf)]

@@ -31,7 +31,8 @@ from fedgrove_backend.http.rate_limits import RateLimits
 from fedgrove_backend.http.request_telemetry import RequestTelemetry
 from fedgrove_backend.http.responses import handle_failures
 from fedgrove_backend.settings import Settings
-from fedgrove_backend.telemetry import logs, traces
+from fedgrove_backend.telemetry import logs, signals
+from fedgrove_backend.telemetry.exporting import exporting
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Failure
 
@@ -57,7 +58,7 @@ def serve(builders: Mapping[str, Callable[[Backend], Microservice]], settings: S
     with contextlib.suppress(ValueError, OSError):
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with traces.exporting(name):
+    with exporting(name):
         uvloop.run(_serve(builders, settings))
 
 
@@ -144,7 +145,7 @@ class _Server(uvicorn.Server):
         settings = backend.settings
         super().__init__(
             uvicorn.Config(
-                RequestTelemetry(app) if traces.signals else app,
+                RequestTelemetry(app) if signals.exported else app,
                 host=settings.host,
                 port=settings.port,
                 ssl_certfile=settings.tls_cert_file,

@@ -4,12 +4,10 @@ import errno
 import logging
 import os
 import shutil
-from contextlib import AsyncExitStack
 from json import JSONDecodeError
 
 from asyncpg import DiskFullError, ForeignKeyViolationError
 from fastapi import FastAPI, Request
-from fastapi.dependencies.utils import solve_dependencies
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -54,9 +52,7 @@ def respond_to(problem: Problem) -> JSONResponse:
     return _failure(problem.status, problem.code, str(problem), headers)
 
 
-async def _respond(request: Request, error: Exception) -> JSONResponse:
-    if _is_unreadable_body(error):
-        error = await _access_failure(request) or error
+async def _respond(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         if isinstance(error.__cause__, Problem):  # FastAPI wraps what is raised as it reads a body.
             return respond_to(error.__cause__)
@@ -70,27 +66,6 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
     if problem := as_problem(error):
         return respond_to(problem)
     return _failure(500, "internal_error", "The server failed; its log has the cause.", None)
-
-
-def _is_unreadable_body(error: Exception) -> bool:
-    return isinstance(error, HTTPException | RequestValidationError) and isinstance(
-        error.__cause__, ValueError | Invalid
-    )
-
-
-async def _access_failure(request: Request) -> Exception | None:
-    """FastAPI parses a body before it asks who is calling, but a bad credential comes first."""
-    try:
-        async with AsyncExitStack() as resources:
-            await solve_dependencies(
-                request=request,
-                dependant=request.scope["route"].dependant,
-                async_exit_stack=resources,
-                embed_body_fields=False,
-            )
-    except (Problem, *DATABASE_OUTAGES) as failure:
-        return failure
-    return None
 
 
 def as_problem(error: Exception) -> Problem | None:

@@ -7,14 +7,18 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from urllib.parse import urlsplit
+from functools import cached_property
+from typing import NamedTuple
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 from uuid import UUID
 from xml.etree import ElementTree
 
 import urllib3
 from minio import Minio
+from minio.credentials.providers import StaticProvider
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
+from minio.signer import presign_v4
 
 from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage.connection import Body, S3Connections, S3Response, outage
@@ -32,13 +36,21 @@ _THREADS = 6
 _PIECE_BYTES = 256 * 1024
 #: The one object whose name is not an id.
 _OWNER = "fedgrove-installation"
-_SIGNATURE_LIFE = timedelta(minutes=15)
+_SIGNATURE_LIFE_S = 15 * 60
+#: The most that S3 lists at a time.
+_PARTS_PER_PAGE = 1000
 
 
 class StoredObject(Model):
     id: UUID
     size: int
     crc: int
+
+
+class UnfinishedWrite(NamedTuple):
+    object_id: UUID
+    upload_id: str
+    begun_at: datetime
 
 
 class LostObject(Exception):
@@ -54,17 +66,26 @@ class ObjectStore:
         self._http = urllib3.PoolManager(
             maxsize=_THREADS, timeout=urllib3.Timeout(connect=3, read=20), retries=False
         )
+        self._region = settings.storage_region
+        self._credentials = StaticProvider(
+            settings.storage_access_key, settings.storage_secret_key.get_secret_value()
+        )
         self._s3 = Minio(
             url.netloc,
-            access_key=settings.storage_access_key,
-            secret_key=settings.storage_secret_key.get_secret_value(),
+            credentials=self._credentials,
             secure=url.scheme == "https",
-            region=settings.storage_region,
+            region=self._region,
             http_client=self._http,
         )
         self.spools = Spools()
         self.local_cache = LocalCache(settings.handover_dir, settings.handover_bytes)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="storage")
+
+    @cached_property
+    def _bucket_url(self) -> SplitResult:
+        """minio-py decides whether the bucket's name goes in the host or in the path."""
+        url = urlsplit(self._s3.get_presigned_url("GET", self.bucket, _OWNER))
+        return url._replace(path=url.path.removesuffix(_OWNER), query="")
 
     def run[T](self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         """Run blocking work that uses the store."""
@@ -113,7 +134,7 @@ class ObjectStore:
 
     def begin_parts(self, object_id: UUID) -> str:
         with self._request("POST", object_id, {"uploads": ""}) as response:
-            return _answer(response, "UploadId")
+            return _text(_xml(response), "UploadId")
 
     def join_parts(self, object_id: UUID, upload_id: str, etags: list[str]) -> None:
         listing = ElementTree.Element("CompleteMultipartUpload")
@@ -123,7 +144,7 @@ class ObjectStore:
             ElementTree.SubElement(part, "ETag").text = etag
         body = ElementTree.tostring(listing)
         with self._request("POST", object_id, {"uploadId": upload_id}, body=body) as response:
-            _answer(response, "ETag")  # S3 may fail this call after it has sent a 200.
+            _text(_xml(response), "ETag")  # S3 may fail this call after it has sent a 200.
         if self._folder:
             flush_name(self._folder, object_id)
 
@@ -162,53 +183,81 @@ class ObjectStore:
                 with contextlib.suppress(ValueError):
                     yield UUID((item.object_name or "").rpartition("/")[2])
 
-    def abandon_idle_parts(self, idle_s: float) -> None:
-        """Drop the parts of objects whose writers died. No listing of objects shows them."""
-        cutoff = datetime.now(UTC) - timedelta(seconds=idle_s)
-        with _outages():
-            # The client has no public call for either listing. One page of this a turn is enough.
-            for begun in self._s3._list_multipart_uploads(self.bucket).uploads:
-                name, upload_id = begun.object_name, begun.upload_id or ""
-                with contextlib.suppress(ValueError, S3Error):  # Not ours, or just finished.
-                    times = (begun.initiated_time, *self._part_times(name, upload_id))
-                    if max(filter(None, times)) < cutoff:
-                        self.abandon_parts(UUID(name), upload_id)
+    def unfinished_writes(self) -> list[UnfinishedWrite]:
+        """Return the first page of multipart uploads. No listing of objects shows them."""
+        writes = []
+        for upload in self._listing("", {"uploads": ""}).iterfind("{*}Upload"):
+            with contextlib.suppress(ValueError):  # Another program's object has no id for a name.
+                object_id, begun_at = UUID(_text(upload, "Key")), _time(upload, "Initiated")
+                writes.append(UnfinishedWrite(object_id, _text(upload, "UploadId"), begun_at))
+        return writes
 
-    def _part_times(self, name: str, upload_id: str) -> Iterator[datetime | None]:
-        marker = None
-        while True:  # S3 lists at most 1,000 parts at a time, the oldest first.
-            page = self._s3._list_parts(self.bucket, name, upload_id, part_number_marker=marker)
-            yield from (part.last_modified for part in page.parts)
-            marker = page.next_part_number_marker
-            if not (page.is_truncated and marker):
+    def abandon_idle_parts(self, idle_s: float) -> None:
+        """Drop the parts of objects whose writers have died."""
+        cutoff = datetime.now(UTC) - timedelta(seconds=idle_s)
+        for write in self.unfinished_writes():
+            with contextlib.suppress(LostObject):  # The write has just finished.
+                if max([write.begun_at, *self._part_times(write)]) < cutoff:
+                    self.abandon_parts(write.object_id, write.upload_id)
+
+    def _part_times(self, write: UnfinishedWrite) -> Iterator[datetime]:
+        query = {"uploadId": write.upload_id, "max-parts": str(_PARTS_PER_PAGE)}
+        while True:
+            page = self._listing(write.object_id, query)
+            yield from (_time(part, "LastModified") for part in page.iterfind("{*}Part"))
+            if page.findtext("{*}IsTruncated") != "true":
                 return
+            query["part-number-marker"] = _text(page, "NextPartNumberMarker")
+
+    def _listing(self, key: UUID | str, query: Mapping[str, str]) -> ElementTree.Element:
+        with self._request("GET", key, query) as response:
+            return _xml(response)
 
     def _request(
         self,
         method: str,
-        object_id: UUID,
+        key: UUID | str,
         query: Mapping[str, str],
         headers: Mapping[str, str] | None = None,
         body: Body = b"",
     ) -> S3Response:
-        # A presigned request leaves its body unsigned, which saves hashing it.
-        url = self._s3.get_presigned_url(
-            method, self.bucket, str(object_id), _SIGNATURE_LIFE, extra_query_params=dict(query)
+        """Send a request about an object or, with an empty key, about the bucket."""
+        url = self._bucket_url._replace(
+            path=f"{self._bucket_url.path}{key}", query=urlencode(query, quote_via=quote)
         )
-        response = self._connections.send(method, urlsplit(url), headers or {}, body)
+        # A presigned request leaves its body unsigned, which saves hashing it.
+        signed = presign_v4(
+            method=method,
+            url=url,
+            region=self._region,
+            credentials=self._credentials.retrieve(),
+            date=datetime.now(UTC),
+            expires=_SIGNATURE_LIFE_S,
+        )
+        response = self._connections.send(method, signed, headers or {}, body)
         if response.status < 300:
             return response
         with response:
             if response.status in (404, 416) and b"NoSuchBucket" not in response.read():
-                raise LostObject(f"object {object_id} is missing or cut short")
+                raise LostObject(f"object {key} is missing or cut short")
         raise _refused(response.status)
 
 
-def _answer(response: S3Response, element: str) -> str:
-    with contextlib.suppress(ElementTree.ParseError):
-        if text := ElementTree.fromstring(response.read().strip()).findtext(f"{{*}}{element}"):
-            return text
+def _xml(response: S3Response) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(response.read().strip())
+    except ElementTree.ParseError:
+        raise outage("its answer is not XML") from None
+
+
+def _text(parent: ElementTree.Element, element: str) -> str:
+    if text := parent.findtext(f"{{*}}{element}"):
+        return text
     raise outage(f"no {element} in its answer")
+
+
+def _time(parent: ElementTree.Element, element: str) -> datetime:
+    return datetime.fromisoformat(_text(parent, element))
 
 
 def _refused(status: int) -> Unavailable:

@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from fedgrove._http.transport import Deadline
 from fedgrove.analytics.description import Description
@@ -12,11 +13,27 @@ from fedgrove.analytics.job import Result, Upload, run, warn_of_withheld
 from fedgrove.analytics.question import Question
 from fedgrove.config import StrPath
 from fedgrove.errors import InvalidInput
-lazy from fedgrove.client import Client
+from fedgrove_schema.layout import Array
+from fedgrove_schema.leaf_api import ResultInfo
+
+
+class LeafClient(Protocol):
+    """The part of `fedgrove.Client` that `describe` uses."""
+
+    branch_id: str
+
+    @property
+    def last_result(self) -> ResultInfo | None: ...
+
+    def get_branch_config(self) -> dict[str, Any]: ...
+
+    def exchange(
+        self, weights: Mapping[str, Any], *, timeout: float | None
+    ) -> dict[str, Array]: ...
 
 
 def describe(
-    client: Client, table: Any, question: Question, timeout: float | None, log: StrPath | None
+    client: LeafClient, table: Any, question: Question, timeout: float | None, log: StrPath | None
 ) -> Description:
     deadline = Deadline(timeout)
     if (service := client.get_branch_config()["service"]["current"]) != "per-field":

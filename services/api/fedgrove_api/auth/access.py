@@ -3,33 +3,20 @@
 from typing import Annotated, NamedTuple
 from uuid import UUID
 
-from fastapi import Depends, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import APIRouter, Depends, Request
+from fastapi.security import HTTPBearer
 
-from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie
-from fedgrove_api.context import CurrentBackend
-from fedgrove_backend.auth.tokens import token_hash
+from fedgrove_api.auth import keys
+from fedgrove_api.auth.callers import Caller
+from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie, signed_in
+from fedgrove_api.context import CurrentBackend, backend_of
 from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.http.routers import PREFIX, authenticating_route
 from fedgrove_schema.accounts import ROLES, Role
-from fedgrove_schema.problems import Forbidden, NotFound, Unauthorized
+from fedgrove_schema.problems import Forbidden, NotFound
 
 _BEARER = HTTPBearer(scheme_name="operator", description="An API key.", auto_error=False)
 _RANKS = list(ROLES)
-_LINK_VOUCHES_S = 15 * 60
-
-
-class Caller(NamedTuple):
-    id: UUID
-    name: str
-    is_admin: bool
-    #: The hash of the session's token, for an operator who is in the dashboard.
-    session: bytes | None = None
-    #: The session began with a link so lately that the link still stands in for the password.
-    by_link: bool = False
-
-    def require_admin(self) -> None:
-        if not self.is_admin:
-            raise Forbidden("Only an admin can do this; ask one.")
 
 
 class Grant(NamedTuple):
@@ -69,53 +56,32 @@ def _granted(kind: str, place_id: UUID, caller: Caller, role: Role | None, metho
     if role is None:
         raise NotFound(f"There is no such {kind}; check its id.")
     grant = Grant(place_id, caller.id, role)
-    # By the method, so that a route that says nothing of roles is closed to viewers.
+    # The method sets the least role, so a route that forgets to check is still closed to viewers.
     grant.require("viewer" if method == "GET" else "operator")
     return grant
 
 
-async def signed_in(database: Queryable, cookie: SessionCookie) -> Caller:
-    row = await database.fetchrow(
-        """
-        SELECT o.id, o.name, is_admin, token_hash,
-            by_link AND expires_at > now() + $2 * interval '1 s'
-        FROM sessions JOIN operators o ON o.id = operator_id
-        WHERE token_hash = $1 AND expires_at > now()
-        """,
-        *(token_hash(cookie.token), cookie.ttl_s - _LINK_VOUCHES_S),
-    )
-    if row is None:
-        raise Unauthorized("You are signed out; sign in again.")
-    return Caller(*row)
-
-
-async def _operator(
-    request: Request,
-    backend: CurrentBackend,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
-) -> Caller:
+async def _authenticate(request: Request) -> None:
+    backend, bearer = await backend_of(request), await _BEARER(request)
     if bearer is None and CSRF_HEADER in request.headers:  # The dashboard's pages call the API too.
         cookie = SessionCookie(request, backend)
         caller = await signed_in(backend.pool, cookie)
         cookie.require_own_page()
-        return caller
-    row = await backend.pool.fetchrow(
-        """
-        WITH used AS (
-            UPDATE api_keys SET last_used_at = now() WHERE key_hash = $1
-            AND operator_id IS NOT NULL
-            AND (last_used_at IS NULL OR last_used_at < now() - interval '1 minute')
-        )
-        SELECT o.id, o.name, is_admin FROM api_keys JOIN operators o ON o.id = operator_id
-        WHERE key_hash = $1
-        """,
-        token_hash(bearer.credentials if bearer else ""),
-    )
-    if row is None:
-        raise Unauthorized(
-            "The API key is missing, wrong or revoked; send `Authorization: Bearer <key>`."
-        )
-    return Caller(*row)
+    else:
+        caller = await keys.identify(backend.pool, bearer.credentials if bearer else "")
+    request.state.operator = caller
+
+
+def operator_router(prefix: str = "", tag: str = "operator") -> APIRouter:
+    """Return a router for operators. Its routes may take a `CurrentOperator`."""
+    route = authenticating_route(_authenticate)
+    return APIRouter(prefix=PREFIX + prefix, tags=[tag], route_class=route)
+
+
+async def _operator(request: Request, _: Annotated[object, Depends(_BEARER)]) -> Caller:
+    """Depending on `_BEARER` lists the scheme in the OpenAPI document."""
+    caller: Caller = request.state.operator
+    return caller
 
 
 CurrentOperator = Annotated[Caller, Depends(_operator)]
@@ -133,6 +99,6 @@ async def _branch(
     return await branch_grant(backend.pool, operator, branch_id, request.method)
 
 
-#: Of a tree that the operator is a member of. Reading needs a viewer, and all else an operator.
+#: The operator's grant for the tree or branch in the path. Only GET is open to a viewer.
 OwnTree = Annotated[Grant, Depends(_tree)]
 OwnBranch = Annotated[Grant, Depends(_branch)]

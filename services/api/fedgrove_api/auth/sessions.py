@@ -5,13 +5,17 @@ from uuid import UUID
 
 from fastapi import Request, Response
 
+from fedgrove_api.auth.callers import Caller
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.backend import Backend
+from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
-from fedgrove_schema.problems import Forbidden
+from fedgrove_schema.problems import Forbidden, Unauthorized
 
 CSRF_HEADER = "x-csrf-token"
+#: How long a session that began with a link is not asked for its password.
+_LINK_VOUCHES_S = 15 * 60
 
 
 class SessionCookie:
@@ -57,3 +61,18 @@ class SessionCookie:
         query = "DELETE FROM sessions WHERE token_hash = $1"
         await backend.pool.execute(query, token_hash(self.token))
         response.delete_cookie(self._name, secure=self._secure, httponly=True)
+
+
+async def signed_in(database: Queryable, cookie: SessionCookie) -> Caller:
+    row = await database.fetchrow(
+        """
+        SELECT o.id, o.name, is_admin, token_hash,
+            by_link AND expires_at > now() + $2 * interval '1 s'
+        FROM sessions JOIN operators o ON o.id = operator_id
+        WHERE token_hash = $1 AND expires_at > now()
+        """,
+        *(token_hash(cookie.token), cookie.ttl_s - _LINK_VOUCHES_S),
+    )
+    if row is None:
+        raise Unauthorized("You are signed out; sign in again.")
+    return Caller(*row)

@@ -15,8 +15,7 @@ from fedgrove_api.dashboard.audit_sentences import FAMILIES, sentence
 from fedgrove_api.dashboard.pages import SignedIn, Visit, page_router
 from fedgrove_api.dashboard.paging import older
 from fedgrove_api.dashboard.visits import AtBranch, AtTree
-from fedgrove_api.operators import audit
-from fedgrove_api.operators.audit import AuditFilter, AuditScope
+from fedgrove_api.queries.audit import AuditFilter, AuditScope, read_audit
 from fedgrove_schema.model import Model, Name
 from fedgrove_schema.operator_api import MAX_PAGE, AuditEntry
 
@@ -67,11 +66,11 @@ async def of_server(visit: SignedIn, form: Wanted) -> Response:
     return await _respond(visit, "server.html", None, form)
 
 
-async def _respond(visit: Visit, frame: str, place: AuditScope, form: _FilterForm) -> Response:
+async def _respond(visit: Visit, frame: str, scope: AuditScope, form: _FilterForm) -> Response:
     if visit.request.url.path.endswith(".csv"):
         headers = {"content-disposition": 'attachment; filename="audit.csv"'}
-        return StreamingResponse(_spreadsheet(visit, place, form), 200, headers, "text/csv")
-    found = await audit.read(visit.backend.pool, place, form.as_filter(_A_PAGE + 1, form.before))
+        return StreamingResponse(_spreadsheet(visit, scope, form), 200, headers, "text/csv")
+    found = await read_audit(visit.backend.pool, scope, form.as_filter(_A_PAGE + 1, form.before))
     return await visit.render(
         "audit.html",
         frame=frame,
@@ -82,11 +81,11 @@ async def _respond(visit: Visit, frame: str, place: AuditScope, form: _FilterFor
     )
 
 
-async def _spreadsheet(visit: Visit, place: AuditScope, form: _FilterForm) -> AsyncIterator[str]:
+async def _spreadsheet(visit: Visit, scope: AuditScope, form: _FilterForm) -> AsyncIterator[str]:
     # Without the mark, Excel does not read the file as UTF-8.
     yield "\ufeff" + _lines([["at", "operator", "type", "branch", "summary", "detail"]])
     before = None
-    while entries := await audit.read(visit.backend.pool, place, form.as_filter(MAX_PAGE, before)):
+    while entries := await read_audit(visit.backend.pool, scope, form.as_filter(MAX_PAGE, before)):
         before = entries[-1].id
         yield _lines(
             [

@@ -11,7 +11,7 @@ from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.visits import AtBranch
 from fedgrove_api.dashboard.wording import count, listing
-from fedgrove_api.operators.fields import latest_layouts
+from fedgrove_api.queries.branches import latest_layouts
 from fedgrove_schema.layout import FIXED_PREFIX, RESERVED_NAMES, Field, name_order
 from fedgrove_schema.problems import NotFound
 from fedgrove_schema.services import PerField

@@ -13,12 +13,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
-from fedgrove_api.auth.access import Caller, signed_in
-from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie
-from fedgrove_api.context import PREFIX, CurrentBackend
+from fedgrove_api.auth.callers import Caller
+from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie, signed_in
+from fedgrove_api.context import CurrentBackend
 from fedgrove_api.dashboard import assets, wording
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.http.responses import as_problem
+from fedgrove_backend.http.routers import PREFIX
 from fedgrove_schema.problems import Problem, Unauthorized
 
 _HEADERS = {

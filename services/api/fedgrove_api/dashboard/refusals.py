@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
+from fedgrove_api.queries.leaves import leaf_names
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.operator_api import Branch
 from fedgrove_schema.refusals import Reason
@@ -75,8 +76,7 @@ async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -
     message, reason = entry["message"], entry.get("reason")
     if reason is None:
         return LostRound(aggregation_id, None, "the server could not combine it", [message], [], "")
-    rows = await database.fetch("SELECT id::text, name FROM leaves WHERE branch_id = $1", branch_id)
-    names = {row[0]: row[1] for row in rows}
+    names = {str(key): name for key, name in (await leaf_names(database, branch_id)).items()}
     for leaf_id in names.keys() & re.findall(r"leaf ([0-9a-f-]{36})", message):
         message = message.replace(f"leaf {leaf_id} ({names[leaf_id]})", names[leaf_id])
     # Between the first line and the remedy, each is "reason: what was found".

@@ -10,7 +10,8 @@ from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.paging import ListPage, PageNumber, older
 from fedgrove_api.dashboard.trends import by_metric
 from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
-from fedgrove_api.operators import aggregations
+from fedgrove_api.queries.aggregations import load_aggregation, page_of_aggregations
+from fedgrove_api.queries.leaves import leaf_names
 from fedgrove_api.results.cache import ResultCache
 from fedgrove_schema.operator_api import Aggregation
 
@@ -24,9 +25,8 @@ class Summary(Aggregation):
 
 
 async def summaries(visit: BranchVisit, limit: int, before: UUID | None = None) -> list[Summary]:
-    found = (await aggregations.list_aggregations(visit.grant, visit.backend, limit, before)).data
-    query = "SELECT id, name FROM leaves WHERE branch_id = $1"
-    names = {row[0]: row[1] for row in await visit.backend.pool.fetch(query, visit.grant.id)}
+    found = await page_of_aggregations(visit.backend.pool, visit.branch.id, limit, before)
+    names = await leaf_names(visit.backend.pool, visit.branch.id)
     return [
         Summary.model_construct(
             **dict(each), leaf_names=sorted(names[leaf] for leaf in each.leaves)
@@ -48,7 +48,7 @@ async def one_round(
     aggregation_id: UUID, visit: AtBranch, page: PageNumber = 1, leaves: PageNumber = 1
 ) -> Response:
     pool = visit.backend.pool
-    found = (await aggregations.get_aggregation(aggregation_id, visit.grant, visit.backend)).data
+    found = await load_aggregation(pool, visit.branch.id, aggregation_id)
     # A leaf may report on a result that it had no part in.
     rows = await pool.fetch(
         """

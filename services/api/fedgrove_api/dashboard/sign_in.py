@@ -6,11 +6,10 @@ from typing import Annotated
 from fastapi import Depends, Query, Request, Response
 from pydantic import Field
 
-from fedgrove_api.auth import passwords
+from fedgrove_api.auth import passwords, sign_in_links
 from fedgrove_api.auth.sessions import SessionCookie
 from fedgrove_api.context import CurrentBackend
 from fedgrove_api.dashboard.pages import AnyPage, page_router
-from fedgrove_backend.auth.tokens import token_hash
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import Model
 from fedgrove_schema.problems import Forbidden
@@ -68,22 +67,9 @@ async def by_link(
 ) -> Reply[str]:
     """Reply with where to go: someone who was invited must first choose a password."""
     async with backend.outbox.transaction() as transaction:
-        row = await transaction.sql.fetchrow(
-            """
-            DELETE FROM sign_in_links USING operators
-            WHERE token_hash = $1 AND expires_at > now() AND id = operator_id
-            RETURNING id, password_hash IS NULL AND NOT is_admin
-            """,
-            token_hash(body.token),
-        )
-        if row is None:
-            raise Forbidden(
-                "This link has been used, replaced or has expired; get a new one from an admin, "
-                "or with `fedgrove sign-in`.",
-                "dead_link",
-            )
-        await cookie.begin(transaction, response, row[0], by_link=True)
-    return Reply(data="/account" if row[1] else "/")
+        holder = await sign_in_links.redeem(transaction.sql, body.token)
+        await cookie.begin(transaction, response, holder.account_id, by_link=True)
+    return Reply(data="/account" if holder.needs_password else "/")
 
 
 @router.post("/sign-out")

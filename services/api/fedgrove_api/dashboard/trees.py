@@ -9,7 +9,7 @@ from fastapi import Response
 from fedgrove_api.dashboard.pages import SignedIn, page_router
 from fedgrove_api.dashboard.paging import older
 from fedgrove_api.dashboard.visits import AtTree
-from fedgrove_api.operators import members, trees
+from fedgrove_api.queries.trees import members_of, page_of_trees
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import ROLES
 
@@ -20,7 +20,7 @@ _TREES_A_PAGE = 20
 
 @router.get("/")
 async def home(visit: SignedIn, before: UUID | None = None) -> Response:
-    found = (await trees.list_trees(visit.caller, visit.backend, _TREES_A_PAGE + 1, before)).data
+    found = await page_of_trees(visit.backend.pool, visit.caller.id, _TREES_A_PAGE + 1, before)
     shown = found[:_TREES_A_PAGE]
     return await visit.render(
         "home.html",
@@ -39,7 +39,7 @@ async def tree(visit: AtTree) -> Response:
 
 @router.get("/trees/{tree_id}/members")
 async def tree_members(visit: AtTree) -> Response:
-    found = (await members.list_members(visit.grant, visit.backend)).data
+    found = await members_of(visit.backend.pool, visit.grant.id)
     return await visit.render("tree_members.html", members=found[::-1], roles=ROLES)
 
 

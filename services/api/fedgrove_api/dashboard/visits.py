@@ -10,7 +10,9 @@ from fastapi import Depends
 from fedgrove_api.auth.access import Grant, branch_grant, tree_grant
 from fedgrove_api.dashboard import refusals
 from fedgrove_api.dashboard.pages import SignedIn, Unchanged, Visit
-from fedgrove_api.operators import branches, leaves, trees
+from fedgrove_api.queries.branches import load_branch
+from fedgrove_api.queries.leaves import all_leaves
+from fedgrove_api.queries.trees import load_tree
 from fedgrove_backend.db.pool import one_row
 from fedgrove_schema.operator_api import Branch, Leaf
 
@@ -28,13 +30,12 @@ class BranchVisit(TreeVisit):
     branch: Branch
 
     async def leaves(self) -> list[Leaf]:
-        """Return them all, oldest first."""
-        return (await leaves.list_leaves(self.grant, self.backend, limit=2**31)).data[::-1]
+        return await all_leaves(self.backend.pool, self.branch.id)
 
 
 async def _tree(tree_id: UUID, visit: SignedIn) -> TreeVisit:
     grant = await tree_grant(visit.backend.pool, visit.caller, tree_id, visit.request.method)
-    tree = (await trees.get_tree(grant, visit.backend)).data
+    tree = await load_tree(visit.backend.pool, tree_id, grant.role)
     shared = visit.shared | {"tree": tree, "grant": grant}
     return TreeVisit(visit.request, visit.backend, shared, visit.caller, grant)
 
@@ -58,9 +59,9 @@ async def _branch(branch_id: UUID, visit: SignedIn) -> BranchVisit:
     pulse = f"{row[0]}-{time.time() // _REDRAW_S:.0f}"
     if request.headers.get("x-pulse") == pulse:
         raise Unchanged
-    branch = await branches.load(pool, branch_id)
+    branch = await load_branch(pool, branch_id)
     shared = visit.shared | {
-        "tree": (await trees.get_tree(grant._replace(id=branch.tree_id), visit.backend)).data,
+        "tree": await load_tree(pool, branch.tree_id, grant.role),
         "branch": branch,
         "grant": grant,
         "pulse": pulse,

@@ -5,19 +5,20 @@ from uuid import UUID
 from fastapi import APIRouter, Response
 from itsdangerous import BadData, SignatureExpired, URLSafeTimedSerializer
 
-from fedgrove_api.context import PREFIX, Origin, Wait
+from fedgrove_api.context import Origin, Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.results.records import Result
-from fedgrove_backend.auth.leaves import CurrentLeaf, LeafIdentity
+from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.federation import receipts
+from fedgrove_backend.http.routers import PREFIX, CurrentLeaf, leaf_router
 from fedgrove_schema.leaf_api import MAX_WAIT_S, DownloadLink, Outcome, Reply
 from fedgrove_schema.problems import Expired, NotFound
 
 
-def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRouter:
-    routes = APIRouter(prefix=PREFIX, tags=["leaf"])
+def routers(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> list[APIRouter]:
+    routes, by_link = leaf_router(), APIRouter(prefix=PREFIX, tags=["leaf"])
     link_ttl_s = backend.settings.link_ttl_s
     links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
 
@@ -57,11 +58,10 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
         """A short-lived link to a result, which needs no credentials."""
         info, stored = await collect(leaf, aggregation_id, verify=True)
         claim = [str(leaf.branch_id), info.model_dump(mode="json"), stored.model_dump(mode="json")]
-        # Traces leave out the value of a parameter with this name.
         url = f"{origin}{PREFIX}/download?sig={links.dumps(claim)}"
         return Reply(data=DownloadLink(download_url=url))
 
-    @routes.get("/download", response_class=Response, responses={200: NPZ_RESPONSE})
+    @by_link.get("/download", response_class=Response, responses={200: NPZ_RESPONSE})
     async def download(sig: str) -> Response:
         """Where a link leads. It needs only the object store, so it outlasts a database outage."""
         try:
@@ -74,4 +74,4 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
         result = Result.from_row({**info, "result": stored})
         return await cache.respond(UUID(branch_id), result, patience_s=MAX_WAIT_S)
 
-    return routes
+    return [routes, by_link]

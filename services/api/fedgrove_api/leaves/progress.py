@@ -4,15 +4,13 @@ import asyncio
 import contextlib
 from uuid import UUID
 
-from fastapi import APIRouter
-
-from fedgrove_api.context import PREFIX, CurrentBackend, Position, Wait
-from fedgrove_api.operators.branches import load
+from fedgrove_api.context import CurrentBackend, Position, Wait
+from fedgrove_api.queries.branches import load_branch
 from fedgrove_api.results.records import RESULT_COLUMNS
-from fedgrove_backend.auth.leaves import CurrentLeaf
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import notices_after
 from fedgrove_backend.federation import branches
+from fedgrove_backend.http.routers import CurrentLeaf, leaf_router
 from fedgrove_schema.leaf_api import (
     BranchConfig,
     BranchName,
@@ -23,7 +21,7 @@ from fedgrove_schema.leaf_api import (
     Run,
 )
 
-router = APIRouter(prefix=PREFIX, tags=["leaf"])
+router = leaf_router()
 
 
 @router.get("/run/{branch_id}")
@@ -40,7 +38,7 @@ async def config(
 ) -> Reply[BranchConfig]:
     """The branch's settings, and the `model_config` that its owner shares with every leaf."""
     leaf.require_branch(branch_id)
-    branch = await load(backend.pool, branch_id)
+    branch = await load_branch(backend.pool, branch_id)
     name = BranchName(id=branch.id, name=branch.name, tree_id=branch.tree_id)
     return Reply(data=BranchConfig(branch=name, **branch.model_dump()))
 

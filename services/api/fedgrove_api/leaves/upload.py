@@ -7,7 +7,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request
 
-from fedgrove_api.context import PREFIX, Wait
+from fedgrove_api.context import Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
 from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, require_started
@@ -15,10 +15,11 @@ from fedgrove_api.uploads.decoding import ArchiveDecoder
 from fedgrove_api.uploads.integrity import IntegrityCheck
 from fedgrove_api.uploads.multipart import MultipartForm
 from fedgrove_api.uploads.read_slots import READ_SLOTS, ReadSlot
-from fedgrove_backend.auth.leaves import CurrentLeaf, LeafIdentity
+from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.db.batching import Batcher
 from fedgrove_backend.federation import branches
+from fedgrove_backend.http.routers import CurrentLeaf, leaf_router
 from fedgrove_backend.storage.writer import ObjectWriter
 from fedgrove_backend.telemetry import traces
 from fedgrove_schema.leaf_api import Reply, SdkMetadata, Uploaded
@@ -46,7 +47,7 @@ _OPENAPI = {
 
 
 def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRouter:
-    routes = APIRouter(prefix=PREFIX, tags=["leaf"])
+    routes = leaf_router()
     receiver = _Receiver(backend)
 
     @routes.post(

@@ -1,1 +1,1 @@
-"""The operator API. Each module holds the routes and the SQL of one concept."""
+"""The routes that operators call. The dashboard's forms call them too, over HTTP."""

@@ -4,16 +4,17 @@ from datetime import datetime
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 from pydantic import AwareDatetime, ValidationError
 
 from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_aggregation.refusals.messages import name_fields
-from fedgrove_api.auth.access import CurrentOperator, Grant, OwnBranch, OwnTree
-from fedgrove_api.context import PREFIX, CurrentBackend, Limit
+from fedgrove_api.auth.access import CurrentOperator, Grant, OwnBranch, OwnTree, operator_router
+from fedgrove_api.context import CurrentBackend, Limit
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.paging import newest_first
-from fedgrove_backend.db.pool import Queryable, one_row
+from fedgrove_api.queries.branches import load_branch
+from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches, lanes
 from fedgrove_schema.leaf_api import Reply
@@ -28,16 +29,12 @@ from fedgrove_schema.operator_api import (
 from fedgrove_schema.problems import Conflict, Invalid
 from fedgrove_schema.services import SERVICE, Pacing, PerField, Service
 
-router = APIRouter(prefix=PREFIX, tags=["operator"])
+router = operator_router()
 
 LastSeen = Annotated[
     AwareDatetime | None,
     Query(description="The branch's `updated_at` as last read. If it has moved on, 409."),
 ]
-
-
-async def load(database: Queryable, branch_id: UUID) -> Branch:
-    return Branch(**await one_row(database, "SELECT * FROM branches WHERE id = $1", branch_id))
 
 
 @router.post("/trees/{tree_id}/branches", status_code=201)
@@ -87,7 +84,7 @@ async def list_all_branches(
 @router.get("/branches/{branch_id}")
 async def get_branch(branch: OwnBranch, backend: CurrentBackend) -> Reply[Branch]:
     """One branch, with its settings and its run."""
-    return Reply(data=await load(backend.pool, branch.id))
+    return Reply(data=await load_branch(backend.pool, branch.id))
 
 
 @router.delete("/branches/{branch_id}")
@@ -185,7 +182,7 @@ async def _lock_per_field(transaction: Transaction, branch: Grant) -> PerField:
 async def _require_unchanged(
     transaction: Transaction, branch: Grant, seen: datetime | None
 ) -> None:
-    if seen and seen != (await load(transaction.sql, branch.id)).updated_at:
+    if seen and seen != (await load_branch(transaction.sql, branch.id)).updated_at:
         raise Conflict(
             "Someone else has changed the settings since you read them, so nothing was saved; "
             "read them again.",

@@ -3,20 +3,18 @@
 from collections import defaultdict
 from uuid import UUID
 
-from fastapi import APIRouter
-
 from fedgrove_aggregation.bundles import suggested_operation
 from fedgrove_aggregation.operations.catalog import OPERATIONS
-from fedgrove_api.auth.access import CurrentOperator, OwnBranch
-from fedgrove_api.context import PREFIX, CurrentBackend
-from fedgrove_backend.db.pool import Queryable
-from fedgrove_backend.federation import branches, layouts
-from fedgrove_schema.layout import Layout, name_order
+from fedgrove_api.auth.access import CurrentOperator, OwnBranch, operator_router
+from fedgrove_api.context import CurrentBackend
+from fedgrove_api.queries.branches import latest_layouts
+from fedgrove_backend.federation import branches
+from fedgrove_schema.layout import name_order
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import DiscoveredField, FieldVariant, OperationInfo
 from fedgrove_schema.services import PerField
 
-router = APIRouter(prefix=PREFIX, tags=["operator"])
+router = operator_router()
 
 type _Senders = dict[tuple[tuple[int, ...], str], list[UUID]]
 
@@ -41,25 +39,6 @@ async def list_fields(branch: OwnBranch, backend: CurrentBackend) -> Reply[list[
     uploaders = sum(len(leaves) for _, leaves in sent)
     names = sorted(seen, key=name_order)
     return Reply(data=[_field(name, seen[name], assigned.get(name), uploaders) for name in names])
-
-
-async def latest_layouts(database: Queryable, branch_id: UUID) -> list[tuple[Layout, list[UUID]]]:
-    """Return each layout among the leaves' latest uploads, with the leaves that sent it."""
-    # Read from the uploads' own rows, so the list cannot miss an upload that was accepted.
-    rows = await database.fetch(
-        """
-        SELECT layout_digest, array_agg(leaves.id ORDER BY arrival) FROM leaves, LATERAL (
-            SELECT layout_digest, arrival FROM uploads
-            JOIN layouts ON (layouts.branch_id, digest) = ($1, layout_digest)
-            WHERE leaf_id = leaves.id AND NOT is_fixed ORDER BY arrival DESC LIMIT 1
-        ) AS latest
-        WHERE leaves.branch_id = $1 AND token_hash IS NOT NULL
-        GROUP BY layout_digest ORDER BY min(arrival)
-        """,
-        branch_id,
-    )
-    known = await layouts.load(database, branch_id, (row[0] for row in rows))
-    return [(known[digest], leaves) for digest, leaves in rows]
 
 
 def _field(name: str, senders: _Senders, operation: str | None, uploaders: int) -> DiscoveredField:

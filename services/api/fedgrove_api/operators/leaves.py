@@ -2,11 +2,9 @@
 
 from uuid import UUID
 
-from fastapi import APIRouter
-
-from fedgrove_api.auth.access import Grant, OwnBranch
-from fedgrove_api.context import PREFIX, CurrentBackend, Limit, Origin
-from fedgrove_api.paging import newest_first
+from fedgrove_api.auth.access import Grant, OwnBranch, operator_router
+from fedgrove_api.context import CurrentBackend, Limit, Origin
+from fedgrove_api.queries.leaves import page_of_leaves
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
@@ -16,19 +14,7 @@ from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named
 from fedgrove_schema.problems import NotFound
 
-router = APIRouter(prefix=f"{PREFIX}/branches/{{branch_id}}/leaves", tags=["operator"])
-
-# A leaf that waits asks again within 25 s, and one with a socket is noted every 15 s.
-_SELECT = """
-    SELECT id, name, created_at, last_seen_at, rounds_missed, token_hash IS NULL AS revoked,
-        coalesce(token_hash IS NOT NULL AND last_seen_at > now() - interval '40 s', false)
-            AS connected,
-        id IN (
-            SELECT leaf_id FROM uploads WHERE status = 'held' AND expires_at > now()
-            AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
-        ) AS uploaded
-    FROM leaves WHERE branch_id = $1 AND NOT deleted
-"""
+router = operator_router("/branches/{branch_id}/leaves")
 
 
 @router.post("", status_code=201)
@@ -51,8 +37,7 @@ async def list_leaves(
     branch: OwnBranch, backend: CurrentBackend, limit: Limit = 100, before: UUID | None = None
 ) -> Reply[list[Leaf]]:
     """The leaves, newest first, with when each was last seen and how many rounds it missed."""
-    rows = await newest_first(backend.pool, "leaves", _SELECT, branch.id, limit, before)
-    return Reply(data=[Leaf(**row) for row in rows])
+    return Reply(data=await page_of_leaves(backend.pool, branch.id, limit, before))
 
 
 @router.post("/{leaf_id}/token", status_code=201)

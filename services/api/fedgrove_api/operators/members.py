@@ -2,11 +2,10 @@
 
 from uuid import UUID
 
-from fastapi import APIRouter
-
-from fedgrove_api.auth.access import Grant, OwnTree
+from fedgrove_api.auth.access import Grant, OwnTree, operator_router
 from fedgrove_api.auth.passwords import login_of
-from fedgrove_api.context import PREFIX, CurrentBackend
+from fedgrove_api.context import CurrentBackend
+from fedgrove_api.queries.trees import members_of
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
@@ -14,20 +13,13 @@ from fedgrove_schema.accounts import Member, Membership
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.problems import Conflict, Invalid
 
-router = APIRouter(prefix=f"{PREFIX}/trees/{{tree_id}}/members", tags=["accounts"])
+router = operator_router("/trees/{tree_id}/members", tag="accounts")
 
 
 @router.get("")
 async def list_members(tree: OwnTree, backend: CurrentBackend) -> Reply[list[Member]]:
     """All the members, newest first. Admins own the tree without being listed."""
-    rows = await backend.pool.fetch(
-        """
-        SELECT id, name, role FROM members m JOIN operators ON id = operator_id
-        WHERE tree_id = $1 ORDER BY m.created_at DESC
-        """,
-        tree.id,
-    )
-    return Reply(data=[Member(**row) for row in rows])
+    return Reply(data=await members_of(backend.pool, tree.id))
 
 
 @router.put("")

@@ -1,16 +1,14 @@
 """Starting, pausing and stopping a run."""
 
-from fastapi import APIRouter
-
-from fedgrove_api.auth.access import OwnBranch
-from fedgrove_api.context import PREFIX, CurrentBackend
+from fedgrove_api.auth.access import OwnBranch, operator_router
+from fedgrove_api.context import CurrentBackend
 from fedgrove_backend.federation import audit, branches, lanes
 from fedgrove_backend.federation.lanes import OpenLane
 from fedgrove_schema.events import RunChanged
 from fedgrove_schema.leaf_api import Reply, Run
 from fedgrove_schema.operator_api import RunRequest
 
-router = APIRouter(prefix=PREFIX, tags=["operator"])
+router = operator_router()
 
 
 @router.put("/branches/{branch_id}/run")

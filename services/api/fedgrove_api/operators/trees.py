@@ -2,18 +2,16 @@
 
 from uuid import UUID
 
-from fastapi import APIRouter
-
-from fedgrove_api.auth.access import CurrentOperator, Grant, OwnTree
-from fedgrove_api.context import PREFIX, CurrentBackend, Limit
+from fedgrove_api.auth.access import CurrentOperator, Grant, OwnTree, operator_router
+from fedgrove_api.context import CurrentBackend, Limit
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
-from fedgrove_api.paging import newest_first
+from fedgrove_api.queries.trees import load_tree, page_of_trees
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.federation import audit
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Named, Tree
 
-router = APIRouter(prefix=PREFIX, tags=["operator"])
+router = operator_router()
 
 
 @router.post("/trees", status_code=201)
@@ -43,16 +41,13 @@ async def list_trees(
     before: UUID | None = None,
 ) -> Reply[list[Tree]]:
     """The trees in which the operator has a role, newest first."""
-    select = "SELECT trees.*, role FROM trees JOIN roles ON tree_id = id WHERE operator_id = $1"
-    rows = await newest_first(backend.pool, "trees", select, operator.id, limit, before)
-    return Reply(data=[Tree(**row) for row in rows])
+    return Reply(data=await page_of_trees(backend.pool, operator.id, limit, before))
 
 
 @router.get("/trees/{tree_id}")
 async def get_tree(tree: OwnTree, backend: CurrentBackend) -> Reply[Tree]:
     """One tree."""
-    row = await one_row(backend.pool, "SELECT * FROM trees WHERE id = $1", tree.id)
-    return Reply(data=Tree(**row, role=tree.role))
+    return Reply(data=await load_tree(backend.pool, tree.id, tree.role))
 
 
 @router.delete("/trees/{tree_id}")

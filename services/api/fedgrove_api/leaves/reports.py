@@ -1,24 +1,22 @@
-"""The performance metrics that leaves report, which only operators read."""
+"""The route by which a leaf reports performance metrics, which only operators can read."""
 
 import hashlib
 from uuid import UUID
 
-from fastapi import APIRouter
 from pydantic_core import from_json, to_json
 
-from fedgrove_api.auth.access import OwnBranch
-from fedgrove_api.context import PREFIX, CurrentBackend, Limit, Position
-from fedgrove_backend.auth.leaves import CurrentLeaf, LeafIdentity
+from fedgrove_api.context import CurrentBackend
+from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.http.json_limits import check_json
+from fedgrove_backend.http.routers import CurrentLeaf, leaf_router
 from fedgrove_schema.leaf_api import MetricsReport, Reply
-from fedgrove_schema.operator_api import LeafMetrics
 from fedgrove_schema.problems import Invalid, NotFound
 
-router = APIRouter(prefix=PREFIX)
+router = leaf_router()
 
 
-@router.post("/performance/analysis", status_code=201, tags=["leaf"])
+@router.post("/performance/analysis", status_code=201)
 async def report(body: MetricsReport, leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[str]:
     """Record how a model did at this leaf."""
     if (body.leaf_id, body.branch_id, body.tree_id) != (leaf.id, leaf.branch_id, leaf.tree_id):
@@ -55,25 +53,3 @@ async def _lane_of(
         "SELECT id FROM lanes WHERE branch_id = $1 AND id = $2", leaf.branch_id, named
     )
     return lane_id
-
-
-@router.get("/branches/{branch_id}/metrics", tags=["operator"])
-async def list_metrics(
-    branch: OwnBranch,
-    backend: CurrentBackend,
-    aggregation_id: UUID | None = None,
-    limit: Limit = 100,
-    before: Position | None = None,
-) -> Reply[list[LeafMetrics]]:
-    """What the leaves reported, newest first."""
-    rows = await backend.pool.fetch(
-        """
-        SELECT m.*, m.lane_id AS aggregation_id, leaves.name AS leaf_name, run_number, round
-        FROM metrics m JOIN leaves ON leaves.id = m.leaf_id LEFT JOIN lanes ON lanes.id = m.lane_id
-        WHERE m.branch_id = $1 AND m.id < coalesce($2, 9223372036854775807)
-        AND ($3::uuid IS NULL OR m.lane_id = $3)
-        ORDER BY m.id DESC LIMIT $4
-        """,
-        *(branch.id, before, aggregation_id, limit),
-    )
-    return Reply(data=[LeafMetrics(**row) for row in rows])

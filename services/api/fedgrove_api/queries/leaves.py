@@ -1,0 +1,39 @@
+"""Reads a branch's leaves."""
+
+from uuid import UUID
+
+from fedgrove_api.paging import newest_first
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_schema.operator_api import Leaf
+
+# A leaf counts as connected for 40 s after it was last seen. One that waits makes a request every
+# 25 s, and the notifier records one with a socket every 15 s.
+_SELECT = """
+    SELECT id, name, created_at, last_seen_at, rounds_missed, token_hash IS NULL AS revoked,
+        coalesce(token_hash IS NOT NULL AND last_seen_at > now() - interval '40 s', false)
+            AS connected,
+        id IN (
+            SELECT leaf_id FROM uploads WHERE status = 'held' AND expires_at > now()
+            AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
+        ) AS uploaded
+    FROM leaves WHERE branch_id = $1 AND NOT deleted
+"""
+
+
+async def page_of_leaves(
+    database: Queryable, branch_id: UUID, limit: int, before: UUID | None
+) -> list[Leaf]:
+    rows = await newest_first(database, "leaves", _SELECT, branch_id, limit, before)
+    return [Leaf(**row) for row in rows]
+
+
+async def all_leaves(database: Queryable, branch_id: UUID) -> list[Leaf]:
+    """Return every leaf that has not been deleted, oldest first."""
+    rows = await database.fetch(f"{_SELECT} ORDER BY created_at, id", branch_id)
+    return [Leaf(**row) for row in rows]
+
+
+async def leaf_names(database: Queryable, branch_id: UUID) -> dict[UUID, str]:
+    """Return the names of deleted leaves too, because past rounds refer to them."""
+    rows = await database.fetch("SELECT id, name FROM leaves WHERE branch_id = $1", branch_id)
+    return {row[0]: row[1] for row in rows}
