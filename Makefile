@@ -10,7 +10,7 @@ demo: $(BIN)/.server
 tools: $(BIN)/.dev
 	$(BIN)/python -m tests.deploy.tools
 
-# Two workers, each with its own stack. `ARGS=-n0` runs the tests in one.
+# Two workers, each with its own stack. `ARGS=--slow` adds the long tests.
 test: $(BIN)/.dev
 	$(BIN)/pytest -n2 --dist=loadgroup $(ARGS)
 
@@ -29,7 +29,7 @@ format: $(BIN)/.dev
 
 docs: $(BIN)/.dev
 	$(BIN)/python docs/generate.py
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict
 
 bench: $(BIN)/.dev .venv-flower/bin/.installed
 	$(BIN)/python -m benchmarks $(ARGS)

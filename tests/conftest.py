@@ -1,11 +1,12 @@
 """One real stack, with two replicas of every service, serves all tests that leave it running."""
 
+import pkgutil
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
-from hypothesis.internal.conjecture import providers
 
 from fedgrove import Operator
 from fedgrove_local.background import LocalStack, background_stack
@@ -24,18 +25,35 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# It would also draw the constants of whichever modules earlier tests happened to import.
-patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
+
+
+def pytest_collection_finish():
+    """Import the whole product, so that a seeded test draws the same values in any company.
+
+    Hypothesis mixes in the constants of every module that has been imported so far.
+    """
+    for package in (
+        each.name for each in pkgutil.iter_modules() if each.name.startswith("fedgrove")
+    ):
+        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+            if module.name.endswith("torch"):
+                with suppress(ModuleNotFoundError):  # PyTorch is optional.
+                    import_module(module.name)
+            elif not module.name.endswith("__main__"):
+                import_module(module.name)
 
 
 def pytest_addoption(parser):
     parser.addoption("--stack", type=Path, help="Use the stack that runs in this data folder.")
+    parser.addoption("--slow", action="store_true", help="Also run the tests marked slow.")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A folder's tests share servers, so they go to one worker."""
-    for item in items:
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    for item in items:  # A folder's tests share servers, so they go to one worker.
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 

@@ -2,11 +2,10 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
-
-from dockerfile_parse import DockerfileParser
 
 from tests.deploy.tools import ROOT, output
 
@@ -16,11 +15,11 @@ DOCKERFILE = ROOT / "deploy/Dockerfile"
 class Image:
     def __init__(self, root):
         self.root = root
-        with DOCKERFILE.open("rb") as file:
-            parser = DockerfileParser(fileobj=file, parent_env={"PATH": os.defpath})
-            steps = [(step["instruction"], step["value"]) for step in parser.structure]
-            self.env = {name: self._inside(value) for name, value in parser.envs.items()}
+        lines = DOCKERFILE.read_text().replace("\\\n", "").splitlines()
+        steps = [line.split(maxsplit=1) for line in lines if line and not line.startswith("#")]
         self.steps = dict(steps)
+        variables = self._inside(self.steps["ENV"]).replace("$PATH", os.defpath)
+        self.env = dict(pair.split("=", 1) for pair in shlex.split(variables))
         self.entrypoint = json.loads(self.steps["ENTRYPOINT"])
         last_stage = max(index for index, step in enumerate(steps) if step[0] == "FROM")
         for instruction, value in steps[:last_stage]:
@@ -51,4 +50,4 @@ class Image:
                 env = {**os.environ, "PATH": f"{base_python}:{os.defpath}"}
                 output("sh", "-c", self._inside(value), cwd=self._cwd, env=env)
             case _:
-                assert instruction in ("FROM", "COMMENT")
+                assert instruction == "FROM"

@@ -9,14 +9,17 @@ import itertools
 import random
 import signal
 import socket
+import socketserver
 import ssl
 import subprocess
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import dns.message
+import dns.rdatatype
+import dns.rrset
 import httpx
-from dnslib import QTYPE, RR, A
-from dnslib.server import DNSLogger, DNSServer
 
 from fedgrove_local.spawning import signal_when_orphaned
 from fedgrove_schema.operator_api import OperatorAccess
@@ -65,10 +68,10 @@ class Rehearsal:
 
     @contextlib.contextmanager
     def running(self):
-        dns = DNSServer(self, "127.0.0.1", port=0, logger=DNSLogger(logf=lambda _: None))
-        dns.start_thread()
+        resolver = socketserver.UDPServer(("127.0.0.1", 0), self._resolve)
+        threading.Thread(target=resolver.serve_forever, daemon=True).start()
         try:
-            self._gateway_env["GATEWAY_DNS"] = f"127.0.0.1:{dns.server.server_address[1]}"
+            self._gateway_env["GATEWAY_DNS"] = f"127.0.0.1:{resolver.server_address[1]}"
             self.gateway = self._start_gateway({})
             output(*self.command("migrate"), env=self.env("migrate"))
             self._await_ready([self._start(service) for service in SERVICES * 2])
@@ -77,7 +80,8 @@ class Rehearsal:
             for process in self._processes:
                 process.kill()
                 process.wait()
-            dns.stop()
+            resolver.shutdown()
+            resolver.server_close()
 
     def command(self, name):
         return [*self._image.entrypoint, *self._containers[name].arguments]
@@ -107,12 +111,16 @@ class Rehearsal:
     def logs(self, name="*"):
         return "".join(path.read_text() for path in self.folder.glob(f"{name}.log"))
 
-    def resolve(self, request, _):
-        reply, name = request.reply(), request.q.qname
-        for replica in list(self.replicas):
-            if name == replica.service and request.q.qtype == QTYPE.A:
-                reply.add_answer(RR(name, rdata=A(replica.address)))
-        return reply
+    def _resolve(self, request, asker, _):
+        """Answer a DNS query for a service with the addresses of its replicas."""
+        packet, connection = request
+        reply = dns.message.make_response(dns.message.from_wire(packet))
+        (asked,) = reply.question
+        service = asked.name.to_text(omit_final_dot=True)
+        addresses = [each.address for each in list(self.replicas) if each.service == service]
+        if addresses and asked.rdtype == dns.rdatatype.A:
+            reply.answer.append(dns.rrset.from_text(asked.name, 0, "IN", "A", *addresses))
+        connection.sendto(reply.to_wire(), asker)
 
     def _start(self, service):
         address = next(_addresses)

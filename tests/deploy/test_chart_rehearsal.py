@@ -15,7 +15,7 @@ from tests.deploy.manifests import of_kind
 from tests.deploy.tools import ROOT, output
 from tests.deploy.training import train_through_restarts
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROUND_TESTS = [f"tests/contract/test_{name}.py" for name in ("rounds", "archives", "expiry")]
 

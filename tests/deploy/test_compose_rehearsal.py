@@ -17,7 +17,7 @@ from tests.deploy.training import connect, make_branch, train_through_restarts
 from tests.support.federation import failure
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def test_the_image_runs_without_its_sources_and_as_no_root(image):

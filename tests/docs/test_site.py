@@ -1,4 +1,6 @@
+import re
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -10,8 +12,21 @@ def test_the_reference_pages_say_what_the_code_says():
         assert path.read_text() == text, f"{path.name} is out of date; run `make docs`"
 
 
-def test_the_site_builds_with_no_broken_link(tmp_path):
-    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "fedgrove up" in (tmp_path / "tutorial/index.html").read_text()
+def test_the_site_builds_unless_a_link_is_broken(tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copy(ROOT / "zensical.toml", tmp_path)
+
+    def build():
+        command = [sys.executable, "-m", "zensical", "build", "--strict"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    done = build()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Start the platform" in (tmp_path / "site/tutorial/index.html").read_text()
+    (tmp_path / "docs/index.md").write_text("[Gone](tutorial.md#no-such-section)")
+    assert build().returncode != 0
+
+
+def test_every_page_is_in_the_sites_navigation():
+    listed = re.findall(r'"(\S+\.md)"', (ROOT / "zensical.toml").read_text())
+    assert {ROOT / "docs" / name for name in listed} == set((ROOT / "docs").rglob("*.md"))

@@ -23,6 +23,7 @@ SHORT_RUN = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_short_chaos_run_loses_nothing(stack, tmp_path):
     by_name = {fault.name: fault for fault in FAULTS}

@@ -89,12 +89,13 @@ def check_results_and_finish_the_round(snapshot, access):
         assert_model(found, following)
 
 
-@pytest.mark.parametrize("source", ["data folder", "backup"])
+@pytest.mark.parametrize("source", ["data folder", "backup", "new backup of the data folder"])
 def test_a_stack_in_mid_round_opens_whole_and_finishes_the_round(snapshot, source):
-    folder = snapshot / "data"
-    if source == "backup":
-        folder = snapshot / "restored"
-        Command(snapshot)("restore", "backup.tar", "--data-dir", folder)
+    folder, backup, cli = snapshot / "data", snapshot / "backup.tar", Command(snapshot)
+    if source == "new backup of the data folder":  # As if it were taken just after upgrading.
+        cli("backup", backup := snapshot / "new.tar", "--data-dir", folder)
+    if source != "data folder":
+        cli("restore", backup, "--data-dir", folder := snapshot / "restored")
     with background_stack(folder) as stack:
         check_records(snapshot, stack.access)
         check_the_viewers_access(snapshot, stack.access.url)
