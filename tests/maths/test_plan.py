@@ -22,12 +22,14 @@ SIZES = st.tuples(st.integers(1, 9), st.integers(0, 3), st.integers(1, 5000))
 @st.composite
 def plans(draw):
     fields, operations = [], {}
+    # With few dtypes in a layout, neighbours often have the same recipe.
+    dtypes = st.sampled_from(draw(st.lists(DTYPES, min_size=1, max_size=2)))
     for name in draw(st.lists(NAMES, min_size=1, unique=True)):
         operation = operations[name] = OPERATIONS[
             draw(st.sampled_from(["sum", "mean", "mean", "pooled_variance"]))
         ]
         shape = operation.shapes[0] if operation.shapes else draw(SHAPES)
-        fields.append(Field(name, draw(DTYPES), shape))
+        fields.append(Field(name, draw(dtypes), shape))
     return Plan([Layout(fields)], Method(operations.get)), Layout(fields)
 
 
