@@ -53,7 +53,8 @@ def background_stack(
         )
         resources.callback(supervisor.wait)
         resources.callback(supervisor.terminate)
-        while not _serves(folder, supervisor.pid):  # It gives up by itself if a part hangs.
+        # The supervisor exits if a process fails to start.
+        while not _serves(folder, supervisor.pid):
             if supervisor.poll() is not None:
                 raise StackError("The stack did not start, for the reason given above.")
             time.sleep(0.05)

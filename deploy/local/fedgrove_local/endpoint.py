@@ -1,4 +1,4 @@
-"""How leaves reach the stack: its address, and what keeps their traffic private on the way."""
+"""The address on which the stack serves, and its TLS settings."""
 
 import ssl
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Endpoint:
     port: int = 0
     public_url: str | None = None
     tls_cert: Path | None = None
-    #: Left out, the key is in the certificate's file.
+    #: If this is left out, the key is in the certificate's file.
     tls_key: Path | None = None
     behind_proxy: bool = False
 
@@ -49,14 +49,14 @@ class Endpoint:
         return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
 
     def operator_url(self, port: int) -> str:
-        """Return the URL for commands, which check a certificate's name as leaves do."""
+        """Return the URL for the CLI. With TLS it is the one that the certificate names."""
         direct = not self.tls_cert and (self.host in _WILDCARDS or is_loopback(self.host))
         return self.local_url(port) if direct or not self.public_url else self.public_url
 
     def settings(self) -> dict[str, str]:
         """Return the variables for the process that serves leaves, less their prefix."""
         files = {"TLS_CERT_FILE": self.tls_cert, "TLS_KEY_FILE": self.tls_key}
-        # Not resolved: a renewal replaces the target of a link.
+        # Links are not resolved, because renewing a certificate replaces a link's target.
         settings = {name: str(path.absolute()) for name, path in files.items() if path}
         return settings | ({"PUBLIC_URL": self.public_url} if self.public_url else {})
 

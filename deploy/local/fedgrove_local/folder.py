@@ -57,7 +57,7 @@ class DataFolder:
 
     @contextmanager
     def filling(self) -> Iterator[None]:
-        """Claim an empty folder, which no stack will run on unless the block succeeds."""
+        """Lock an empty folder for a restore. No stack will run on it unless the block succeeds."""
         mark = self.path / _UNFINISHED
         if self._contents() and not mark.exists():
             raise StackError(f"{self.path} is not empty; name a new folder with --data-dir.")

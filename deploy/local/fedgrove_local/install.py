@@ -6,11 +6,11 @@ from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
-lazy import rattler  # Large, and needed only the first time.
+lazy import rattler  # It is large, and needed only on the first start.
 
 from fedgrove_local.errors import StackError
 
-#: What a new data folder gets. An existing one keeps the version that made it.
+#: A new data folder gets this version. An existing one keeps the version that made it.
 POSTGRES_MAJOR = 18
 _RABBITMQ, _MINIO = "4.2", "2025"
 

@@ -1,4 +1,4 @@
-"""Keeps the parts' logs from filling the disk."""
+"""Keeps the processes' logs from filling the disk."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,6 @@ def _rotate(folder: Path) -> None:
     for log in folder.glob("*.log"):
         with contextlib.suppress(OSError):  # A full disk must not stop the stack.
             if log.stat().st_size > LARGEST_BYTES:
-                # Not renamed: its part holds it open, and appends wherever its end is.
+                # The log is copied and truncated, because its process keeps it open for appending.
                 shutil.copyfile(log, log.with_suffix(".log.old"))
                 os.truncate(log, 0)

@@ -1,4 +1,4 @@
-"""MinIO, as a part of the stack."""
+"""Runs MinIO for the stack."""
 
 import threading
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Frees the disk and the memory that MinIO, on a single drive, holds on to."""
+"""Frees the disk space and page cache that MinIO holds on to when it has a single drive."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ _PAUSE_S, _BUSY_PAUSE_S = 0.2, 0.04
 
 
 def keep_tidy(data: Path) -> None:
-    """Runs for as long as the process does."""
+    """Tidy up for as long as the process runs."""
     cache = _PageCache(data)
     while True:
         time.sleep(_BUSY_PAUSE_S if cache.is_busy else _PAUSE_S)
@@ -25,17 +25,17 @@ def keep_tidy(data: Path) -> None:
 def _empty_trash(data: Path) -> None:
     """MinIO keeps what is deleted for five minutes, in which large models can fill a disk.
 
-    Its own setting for that takes effect only once the first five have passed.
+    MinIO's own setting for that interval takes effect only after the first five minutes.
     """
     for item in (data / ".minio.sys" / "tmp" / ".trash").iterdir():
         shutil.rmtree(item) if item.is_dir() else item.unlink()
 
 
 class _PageCache:
-    """MinIO writes past the page cache, except on a single drive.
+    """Evicts large objects from the page cache, which MinIO bypasses only with several drives.
 
-    There each large result would take fresh memory, which in a virtual machine can cost ten times
-    as much to write to. Its readers have the copy that was handed over.
+    Otherwise each large result takes fresh memory, which in a virtual machine can be ten times as
+    slow to write. Readers use the local cache's copy, so they lose nothing.
     """
 
     def __init__(self, data: Path) -> None:
@@ -51,7 +51,7 @@ class _PageCache:
     def drop_new_parts(self) -> None:
         staged = set(self._staging.glob("*/*/*/part.*[0-9]"))
         new, self._staged = [*staged - self._staged], staged
-        # An object's last parts leave this folder too soon to be seen in it.
+        # An object's last parts leave the staging folder before a scan can see them there.
         if (changed_at := self._staging.stat().st_mtime_ns) != self._changed_at:
             self._changed_at = changed_at
             new += self._parts_of_new_objects()

@@ -1,4 +1,4 @@
-"""The stack's public socket, and the loopback ports of its parts."""
+"""Opens the stack's public socket, and chooses loopback ports for its processes."""
 
 import os
 import random
@@ -8,7 +8,7 @@ from fedgrove_local.errors import StackError
 from fedgrove_system.loopback import socket_options
 
 LOOPBACK = "127.0.0.1"
-# Below the ports that outgoing connections take, so none is taken while its server restarts.
+# These are below the ephemeral ports, so no outgoing connection takes one during a restart.
 _INNER_PORTS = range(15000, 32000)
 
 
@@ -30,8 +30,8 @@ def listen(host: str, port: int) -> socket.socket:
 def free_port() -> int:
     """Return a port that no other stack will choose while this process lives.
 
-    A server binds it only later, and lets go of it to restart. So the UDP port of the same number
-    is held as a token.
+    A server binds the port only later, and releases it to restart. This process therefore holds the
+    UDP port of the same number as a lock.
     """
     for port in random.SystemRandom().sample(_INNER_PORTS, 2000):
         token = socket.socket(type=socket.SOCK_DGRAM)

@@ -1,4 +1,4 @@
-"""PostgreSQL, as a part of the stack."""
+"""Runs PostgreSQL for the stack."""
 
 import os
 import pwd
@@ -50,7 +50,8 @@ class Postgres:
             "max_connections": self.connections,
             "shared_buffers": "64MB",
             "max_wal_size": "256MB",
-            "dynamic_shared_memory_type": "mmap",  # In the data folder, so a crash leaks none.
+            # This is in the data folder, so a crash leaks no shared memory.
+            "dynamic_shared_memory_type": "mmap",
             "io_method": "sync",
             "log_checkpoints": "off",
             "log_error_verbosity": "terse",  # The detail of an error quotes the row.
@@ -63,13 +64,13 @@ class Postgres:
             except FileNotFoundError:
                 return False
 
-        # This stack holds the folder's lock, so the file is stale, whoever has its pid by now.
+        # This stack holds the folder's lock, so the pid file is stale even if its pid is in use.
         forget = partial(pid_file.unlink, missing_ok=True)
         forget()
         await supervisor.keep(self._spec("postgres", data, *options), ready, forget)
 
     async def _create(self, supervisor: Supervisor, data: Path) -> None:
-        """Build the cluster beside its place, so that an interruption leaves none half made."""
+        """Run initdb in a draft folder, so that an interruption leaves no half-made cluster."""
         shutil.rmtree(self.folder.path / "postgres.new", ignore_errors=True)
         draft = self.folder.subfolder("postgres.new")
         (draft / "password").write_text(self.password)
@@ -83,7 +84,7 @@ class Postgres:
 
     def _spec(self, program: str, data: Path, *options: str) -> ProcessSpec:
         user = _unprivileged()
-        # That user may be barred from the folders above, but can reach its own working directory.
+        # `nobody` may lack access to the parent folders, but can reach its working directory.
         where = "/proc/self/cwd" if user and sys.platform == "linux" else data
         return ProcessSpec(
             "postgres",

@@ -22,7 +22,7 @@ def _boot() -> str:
 
 
 class Process(Model):
-    """Its age and its machine's boot tell a process from a later one with the same id."""
+    """A process id, with the start time and boot id that tell it from a later reuse of that id."""
 
     names: tuple[str, ...]
     pid: int
@@ -40,7 +40,7 @@ class Process(Model):
         try:
             gap_s = Process.of(self.pid).started_after_boot_s - self.started_after_boot_s
             process = psutil.Process(self.pid)
-            # It shows as a zombie while its other threads still hold its ports and locks.
+            # A process shows as a zombie while its other threads still hold its ports and locks.
             ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
             return abs(gap_s) < 0.005 and not ended
         except psutil.Error:
@@ -55,7 +55,7 @@ async def end_leftovers(processes: Iterable[Process]) -> None:
             for child in psutil.Process(process.pid).children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     left.append(Process.of(child.pid))
-    # A killed process keeps its ports until it has had its turn on a processor, and on the disk.
+    # A killed process keeps its ports until it is scheduled and its disk writes have ended.
     for sent, patience_s in ((signal.SIGINT, 3), (signal.SIGKILL, 120)):
         deadline = time.monotonic() + patience_s
         for process in filter(Process.alive, left):

@@ -1,4 +1,4 @@
-"""RabbitMQ, as a part of the stack."""
+"""Runs RabbitMQ for the stack."""
 
 import shutil
 import signal
@@ -51,9 +51,10 @@ class RabbitMQ:
             RABBITMQ_MNESIA_BASE=str(home / "data"),
             RABBITMQ_LOG_BASE=str(home),
             RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=_ERLANG_OPTIONS,
-            RABBITMQ_ALLOW_INPUT="true",  # Makes the script become the server, with no shell left.
+            # This makes the script exec the server, and leave no shell.
+            RABBITMQ_ALLOW_INPUT="true",
         )
-        # Started here because, left to Erlang, it is a daemon that outlives the stack.
+        # epmd is started here, because Erlang would start it as a daemon that outlives the stack.
         epmd = ProcessSpec(
             "epmd", [self.prefix / "bin" / "epmd"], env, home, stop_signal=signal.SIGKILL
         )
@@ -62,7 +63,8 @@ class RabbitMQ:
         broker = ProcessSpec(
             "rabbitmq", [script], env, home, ("rabbitmq",), stop_signal=signal.SIGKILL
         )
-        # Messages are only wake-ups, so nothing is lost, and no crash can leave it unable to boot.
+        # The broker's data is wiped before each start, so a crash cannot leave it unable to boot.
+        # Messages only wake services up, so nothing is lost.
         wipe = partial(shutil.rmtree, home / "data", ignore_errors=True)
         await supervisor.keep(broker, partial(accepts, self.port), wipe)
 

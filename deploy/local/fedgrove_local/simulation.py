@@ -27,7 +27,7 @@ _STARVED_S = 3
 
 
 def service_for(leaves: int, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Complete and check a service. Left alone, it averages, and waits for every leaf."""
+    """Complete and check a service's settings. The default averages, and waits for every leaf."""
     service = {
         "current": "average",
         "files_per_aggregation": leaves,
@@ -151,6 +151,6 @@ def _start[Site, T](
             error.add_note(f"This happened at {leaf.name}.")
             outcome.set_exception(error)
 
-    # Not a pool's thread, which would keep the program alive until the leaf had finished training.
+    # This is a daemon thread, because a pool would keep the program alive until training ended.
     threading.Thread(target=call, name=leaf.name, daemon=True).start()
     return outcome

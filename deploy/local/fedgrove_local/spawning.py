@@ -1,4 +1,4 @@
-"""One process of the stack: how to start it, and how to tell that it serves."""
+"""Says how to start one process of the stack, and how to tell that it is ready."""
 
 import asyncio
 import ctypes
@@ -22,12 +22,12 @@ type Probe = Callable[[], Awaitable[bool]]
 
 @dataclass(frozen=True)
 class ProcessSpec:
-    #: Names its log.
+    #: The name of its log file.
     label: str
     command: Sequence[str | Path]
     env: Mapping[str, str]
     cwd: Path
-    #: What `fedgrove status` lists it as.
+    #: The names under which `fedgrove status` lists it.
     names: tuple[str, ...] = ()
     user: pwd.struct_passwd | None = None
     stop_signal: signal.Signals = signal.SIGTERM
@@ -47,7 +47,8 @@ class ProcessSpec:
                 extra_groups=[] if self.user else None,
                 umask=0o077,
                 pass_fds=self.inherits,
-                start_new_session=True,  # Ctrl-C reaches only the supervisor, which keeps order.
+                # Ctrl-C reaches only the supervisor, which stops the processes in order.
+                start_new_session=True,
                 preexec_fn=signal_when_orphaned(self.stop_signal),
             )
 
@@ -74,7 +75,7 @@ async def accepts(port: int) -> bool:
 
 
 async def answers(url: str) -> bool:
-    """Allow for a busy machine: a service gives its own checks 5 s."""
+    """Return whether a URL answers 200. The timeout allows for a service's own checks of 5 s."""
     # The socket is the stack's own and nothing secret is sent, so any certificate will do.
     urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     with urllib3.PoolManager(cert_reqs="CERT_NONE") as http:

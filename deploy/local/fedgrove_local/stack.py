@@ -25,7 +25,7 @@ from fedgrove_schema.operator_api import OperatorAccess
 
 #: -P keeps the working directory off the import path.
 FEDGROVE = (sys.executable, "-P", "-m", "fedgrove_cli")
-#: Is given the stack's URL, and a link that signs its owner in.
+#: This is called with the stack's URL and a link that signs its owner in.
 type Announce = Callable[[str, str | None], None]
 
 
@@ -57,7 +57,7 @@ async def _up(options: Options, on_ready: Announce) -> None:
             resources.enter_context(discovery.listed(options.folder))
         stack = _Stack(options, listener)
         serving = asyncio.create_task(stack.serve(on_ready))
-        # Only the serving is cancelled, so a second Ctrl-C cannot cut the stopping short.
+        # A signal cancels only `serve`, so a second Ctrl-C cannot interrupt the shutdown.
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
@@ -70,7 +70,7 @@ async def _up(options: Options, on_ready: Announce) -> None:
 
 
 def _cancel_when_orphaned(serving: asyncio.Task[None], parent: int) -> None:
-    # The kernel's own signal for this would come as soon as the thread that started us had ended.
+    # This polls, because PR_SET_PDEATHSIG fires when the parent's thread ends, not its process.
     if os.getppid() == parent:
         serving.get_loop().call_later(0.25, _cancel_when_orphaned, serving, parent)
     else:
@@ -133,7 +133,7 @@ class _Stack:
         await self._supervisor.stop()
 
     def _empty_spools(self) -> None:
-        """A service that was killed leaves its copies of sites' values there."""
+        """Remove the copies of sites' values that a killed service leaves in the spool folder."""
         for file in self._folder.path.glob("spools/*"):
             with contextlib.suppress(OSError):
                 file.unlink()
@@ -156,7 +156,7 @@ class _Stack:
         # Spools go beside the data: the usual temporary folder may be held in memory.
         spools = str(self._folder.subfolder("spools"))
         folders = {"TMPDIR": spools, "FEDGROVE_HANDOVER_DIR": spools}
-        # Past a tenth of the memory, Linux would write the copies to the disk.
+        # Linux starts to write dirty pages to disk once they pass a tenth of the memory.
         room = {"FEDGROVE_HANDOVER_BYTES": str(psutil.virtual_memory().total // 16)}
         return ProcessSpec(
             f"{services[0]}-{replica}" if services else verb,

@@ -1,4 +1,4 @@
-"""Starts the parts, restarts those that die, and stops them all."""
+"""Starts the stack's processes, restarts those that die, and stops them all."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from fedgrove_local.spawning import Probe, ProcessSpec
 logger = logging.getLogger(__name__)
 
 _START_S, _STOP_S = 120, 25
-#: With the pauses between them, these give what a killed stack left some seconds to go.
+#: This many attempts give a killed stack's processes a few seconds to release their ports.
 _FAILED_STARTS = 6
 
 
@@ -39,7 +39,7 @@ class Supervisor:
         self.processes: dict[str, Process] = {}
 
     async def run(self, spec: ProcessSpec) -> None:
-        """Run a part that does one job and exits."""
+        """Run a process that does one job and exits."""
         child = await self._spawn(spec)
         try:
             if await child.wait():
@@ -50,7 +50,7 @@ class Supervisor:
     async def keep(
         self, spec: ProcessSpec, ready: Probe, prepare: Callable[[], None] = lambda: None
     ) -> None:
-        """Return once the part serves. From then on it is restarted whenever it dies.
+        """Start a process, and return once it is ready. It is restarted whenever it dies.
 
         `prepare` is called before each start.
         """
@@ -105,7 +105,7 @@ class Supervisor:
 
     async def _end(self, spec: ProcessSpec, child: asyncio.subprocess.Process) -> None:
         with contextlib.suppress(ProcessLookupError, TimeoutError):
-            # Not `send_signal`, which may reap the child behind asyncio's back.
+            # `send_signal` is avoided, because it may reap the child without asyncio knowing.
             for sent in (spec.stop_signal, signal.SIGCONT) if child.returncode is None else ():
                 os.kill(child.pid, sent)
             await asyncio.wait_for(child.wait(), _STOP_S)

@@ -5,7 +5,7 @@ from typing import Any
 
 import urllib3
 
-#: It is printed, and what is printed may be kept in a journal.
+#: The link's life is short, because it is printed and may end up in a log.
 LINK_TTL_S = 900
 
 
@@ -16,7 +16,7 @@ class KeyRevoked(Exception):
 async def sign_in_link(local_url: str, api_key: str) -> str | None:
     """Return None if the API cannot give one just now, which is no reason to stop serving."""
     headers = {"Authorization": f"Bearer {api_key}"}
-    # This process holds the socket, so whatever its certificate says, nobody else can answer.
+    # The certificate need not be checked, because this process holds the listening socket.
     with urllib3.PoolManager(cert_reqs="CERT_NONE", headers=headers, timeout=20) as http:
 
         async def ask(method: str, path: str) -> Any:

@@ -14,18 +14,18 @@ from fedgrove_schema.refusals import Reason
 
 
 class Block(NamedTuple):
-    """Views of the inputs, and of the places for the outputs."""
+    """Views of the arrays to read and of the arrays to write."""
 
     values: Array
     result: Array
-    #: The last result, for a service with a step that has published one.
+    #: For `maml` and `fedopt`, the last result, if the run has one.
     previous: Array | None = None
-    #: The step's slots, which are overwritten with their next values.
+    #: The optimizer's state arrays, which are overwritten with their next values.
     slots: Sequence[Array] = ()
 
     @property
     def state(self) -> list[Array]:
-        """What the last round left for this one."""
+        """The arrays that hold the previous round's state."""
         return [] if self.previous is None else [self.previous, *self.slots]
 
     def columns(self, part: slice) -> Block:
@@ -36,14 +36,14 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Combiner:
-    #: One per row, ascending, so that the leaves of weighting 0 come first.
+    #: The weighting of each row. They ascend, so the leaves of weighting 0 come first.
     weights: Array
     step: ServerStep | None = None
     step_number: int = 0
 
     def combine(self, recipe: Recipe, block: Block) -> list[tuple[Reason, Array]]:
         """Fill the block's outputs. Return, by reason, the columns that have no right answer."""
-        with np.errstate(all="ignore"):  # What matters shows in the result, which is checked.
+        with np.errstate(all="ignore"):  # An overflow shows in the result, which is checked.
             return [(why, bad) for why, bad in self._combine(recipe, block) if bad.any()]
 
     def _combine(self, recipe: Recipe, block: Block) -> Iterator[tuple[Reason, Array]]:

@@ -1,4 +1,4 @@
-"""The statistics that follow from the totals of the six fields per column of `save_analytics`."""
+"""Derives a column's statistics from its bundle: the six pooled fields of `save_analytics`."""
 
 import math
 import sys
@@ -12,7 +12,7 @@ from fedgrove_schema.layout import Array, fixed_operation
 
 #: Each field's suffix, with the operation that pools it.
 _SUFFIXES = {"n": "sum", "nan": "sum", "sum": "sum", "sumsq": "sum", "min": "min", "max": "max"}
-#: What rounding may have done to a sum, relative to the sum of its terms' sizes.
+#: A bound on a sum's rounding error, relative to the sum of its terms' magnitudes.
 _ROUNDING = Fraction(32 * sys.float_info.epsilon)
 #: A variance is given only if it is this many times its possible error.
 _MARGIN = 10_000
@@ -24,7 +24,7 @@ class ColumnStatistics(NamedTuple):
     min: float
     max: float
     mean: float
-    #: NaN if rounding has cancelled it out.
+    #: This is NaN if the sums are too rounded to give it.
     variance: float
     std: float
 
@@ -34,7 +34,7 @@ def field_names(column: str) -> list[str]:
 
 
 def suggested_operation(name: str) -> str | None:
-    """Return the operation for a name that `save_analytics` could have made. No other has one."""
+    """Return the operation for a field that `save_analytics` could have made, or None."""
     column, _, suffix = name.rpartition("_")
     return _SUFFIXES.get(suffix) if column and not fixed_operation(name) else None
 
@@ -47,7 +47,10 @@ def columns_in(names: Iterable[str]) -> list[str]:
 
 
 def derive(six: Sequence[Array], ddof: int = 0) -> ColumnStatistics | None:
-    """Return None if the fields, in the order of `field_names`, are the totals of no records."""
+    """Return a column's statistics, or None if no set of records could have these totals.
+
+    The six fields are in the order of `field_names`.
+    """
     if not all(v.size == 1 and v.dtype.kind in "iuf" and np.isfinite(v).all() for v in six):
         return None
     n, missing, total, squares, low, high = (Fraction(value.item()) for value in six)

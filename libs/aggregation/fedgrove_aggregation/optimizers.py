@@ -17,7 +17,7 @@ from fedgrove_schema.optimizers import (
     YogiSettings,
 )
 
-#: What an optimizer remembers: arrays of the weights' shape.
+#: An optimizer's state, such as its momentum. Each slot is an array of the weights' shape.
 type Slots = tuple[Array, ...]
 
 

@@ -12,10 +12,10 @@ from fedgrove_schema.layout import DType, Field, Layout, name_order
 
 
 class Recipe(NamedTuple):
-    """How some values are combined."""
+    """How a field's values are combined."""
 
     dtype: DType
-    #: None for a field that cannot be combined, in a round that is read only to be refused.
+    #: This is None for a field that cannot be combined, whose round will be refused.
     operation: Operation | None
     #: Whether the server's step applies, rather than the plain mean.
     stepped: bool = False
@@ -35,14 +35,14 @@ class FieldRange(NamedTuple):
 
 @dataclass
 class Segment:
-    """Neighbouring spans with one recipe, so that many small fields cost one NumPy call."""
+    """Neighbouring ranges with one recipe, so that many small fields cost one NumPy call."""
 
     recipe: Recipe
     ranges: list[FieldRange] = field(default_factory=list)
     length: int = 0
 
     def locate(self, start: int, stop: int) -> Iterator[tuple[FieldRange, slice]]:
-        """Yield the spans within columns `start:stop`, each with its place among those columns."""
+        """Yield the field ranges in columns `start:stop`, each with its slice of them."""
         at = 0
         for name, first, length in self.ranges:
             low, high = max(at, start), min(at + length, stop)

@@ -20,17 +20,17 @@ from fedgrove_schema.layout import fixed_operation
 
 @dataclass(frozen=True)
 class Method:
-    #: A field's operation, by its name; None if it has not been assigned one.
+    #: Returns a field's operation from its name, or None if it has not been assigned one.
     operation_for: Callable[[str], Operation | None]
     step: ServerStep | None = None
     #: The fields that an operator has assigned, all of which must arrive.
     assigned: frozenset[str] = frozenset()
-    #: Whether a round without any weight repeats the model instead of being refused.
+    #: Whether a round whose weightings total 0 repeats the model instead of being refused.
     skips_idle_rounds: bool = False
 
 
 _NAMEABLE = OPERATIONS | {TALLY.name: TALLY}
-#: For uploads whose fields name their own operations.
+#: The method for uploads whose fields name their own operations, as those of `describe` do.
 FIXED = Method(lambda name: _NAMEABLE.get(fixed_operation(name) or ""))
 
 

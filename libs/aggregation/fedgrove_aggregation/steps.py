@@ -1,4 +1,4 @@
-"""How a service with a memory turns a round's mean into the next model. All is float64."""
+"""How `maml` and `fedopt` turn a round's mean into the next model, all in float64."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,7 +8,7 @@ import numpy as np
 from fedgrove_aggregation.optimizers import Optimizer, Slots, initial_slots
 from fedgrove_schema.layout import Array
 
-#: The most that rounding can move a float64 mean of a thousand equal values, as a share of them.
+#: A bound on the relative rounding error of a float64 mean of a thousand equal values.
 _MEAN_ERROR = 2.0**-43
 
 
@@ -55,7 +55,8 @@ class OptimizerStep:
 
     def advance(self, mean: Array, previous: Array, slots: Slots, step: int) -> tuple[Array, Slots]:
         gradient = previous - mean
-        # An adaptive optimizer would scale that error up, and move weights that no leaf changed.
+        # A gradient within that error is set to 0. An adaptive optimizer would scale it up, and
+        # move weights that no leaf changed.
         gradient *= np.abs(gradient) > _MEAN_ERROR * np.abs(previous)
         model, memory = self.optimizer.update(slots[0], gradient, slots[1:], step)
         return model, (model, *memory)

@@ -14,7 +14,7 @@ from fedgrove_backend.settings import Settings
 from fedgrove_backend.storage.store import ObjectStore
 from fedgrove_schema.problems import Unavailable
 
-#: Errors that say a server is down, not that the work was wrong.
+#: These errors mean that a server is down, so the work can be tried again.
 OUTAGES = (Unavailable, *DATABASE_OUTAGES)
 
 

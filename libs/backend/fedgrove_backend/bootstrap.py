@@ -9,7 +9,7 @@ from fedgrove_backend.storage import ownership
 
 
 async def prepare(settings: Settings) -> None:
-    """Safe to run again, and from several replicas at once."""
+    """This is safe to run again, and from several replicas at once."""
     await migrate(settings)
     async with connect(settings) as backend:
         await ownership.claim(backend.store, backend.pool)
@@ -18,7 +18,7 @@ async def prepare(settings: Settings) -> None:
 
 
 async def _install_key(backend: Backend, key_hash: bytes) -> None:
-    """A new key takes the place of the last one installed. A revoked one stays revoked."""
+    """Install the admin's key in place of the last one. A revoked key stays revoked."""
     async with backend.outbox.transaction() as transaction:
         sql = transaction.sql
         await sql.execute("LOCK api_keys IN SHARE ROW EXCLUSIVE MODE")

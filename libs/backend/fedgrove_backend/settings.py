@@ -8,7 +8,7 @@ from pydantic import DirectoryPath, Field, FilePath, SecretStr, ValidationInfo, 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1024**3
-#: Those that can use TLS, and those that cannot.
+#: For each server: the URL schemes that can use TLS, and the schemes that cannot.
 _SCHEMES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "database_url": (("postgresql://", "postgres://"), ()),
     "broker_url": (("amqps://",), ("amqp://",)),
@@ -123,7 +123,7 @@ class Settings(BaseSettings):
     @field_validator("public_url")
     @classmethod
     def _check_public_url(cls, url: str | None) -> str | None:
-        """Its scheme decides whether the dashboard's cookie may travel in the clear."""
+        """Require a scheme, which decides whether the dashboard's cookie is marked Secure."""
         if url is None:
             return None
         scheme, _, rest = url.partition("://")
@@ -134,7 +134,7 @@ class Settings(BaseSettings):
     @field_validator("database_url", "broker_url", "storage_url")
     @classmethod
     def _check_url(cls, url: SecretStr | str, info: ValidationInfo) -> SecretStr | str:
-        """The clients' own errors would quote the URL, password and all."""
+        """Check a URL here, because a client library's error would quote its password."""
         text = url if isinstance(url, str) else url.get_secret_value()
         secure, plain = _SCHEMES[info.field_name or ""]
         allowed = secure if info.data.get("require_tls") else secure + plain
@@ -143,7 +143,8 @@ class Settings(BaseSettings):
             raise ValueError(f"it must begin with {' or '.join(allowed)}{why}")
         try:
             parts = urlsplit(text)
-            hosts = parts.netloc.rpartition("@")[2].split(",")  # PostgreSQL takes several.
+            # A PostgreSQL URL may list several hosts.
+            hosts = parts.netloc.rpartition("@")[2].split(",")
             readable = all(urlsplit(f"//{host}").port != 0 for host in hosts)
         except ValueError:
             readable = False

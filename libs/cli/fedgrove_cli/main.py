@@ -1,4 +1,4 @@
-"""The `fedgrove` command. Commands import what they need when they run, so help is quick."""
+"""The `fedgrove` command. Its modules import lazily, so that help is quick."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""Arrays to an archive's bytes and back, without a copy of the whole."""
+"""Turns arrays into an archive's bytes and back, without copying all of them at once."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -74,7 +74,7 @@ class Archive:
             self._arrays = {PAYLOAD_KIND: np.array(kind)} | self._arrays
         if weighting is not None:
             self._arrays = {WEIGHTING: np.array([_number(weighting)])} | self._arrays
-        # In the result's order, which lets the server read each upload front to back.
+        # The fields go in the result's order, which lets the server read each upload front to back.
         names = sorted(self._arrays, key=lambda name: (name in arrays, name_order(name)))
         self._fields = [Field(n, self._arrays[n].dtype, self._arrays[n].shape) for n in names]
         self.size = archive_bytes(self._fields)

@@ -1,4 +1,4 @@
-"""What a site's program uses."""
+"""The client that a site's program uses."""
 
 import json
 import os
@@ -268,7 +268,7 @@ class Client:
             uploaded = self._rounds.upload(pieces, size)
         self.queue.expect(str(uploaded.file_id))
         if uploaded.stale:
-            self.queue.skip_to_newest()  # Or the leaf would stay behind for good.
+            self.queue.skip_to_newest()  # Otherwise the leaf would stay behind for good.
             warn_stale()
         return str(uploaded.file_id)
 

@@ -51,7 +51,7 @@ class RoundRefused(FedgroveError):
     """The round's uploads could not be combined, and the run is paused."""
 
     def __init__(self, refusal: RefusalNotice, aggregation_id: str) -> None:
-        super().__init__(refusal, aggregation_id)  # So that it can cross between processes.
+        super().__init__(refusal, aggregation_id)  # These arguments let the error be pickled.
         self.reason, self.fields, self.remedy = refusal.reason, refusal.fields, refusal.remedy
         self.aggregation_id = aggregation_id
 

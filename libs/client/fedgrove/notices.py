@@ -28,7 +28,8 @@ class ResultQueue:
     def get(self, block: bool = True, timeout: float | None = None) -> str:
         """Return the next result's id. Raises `queue.Empty`, or why the last upload has none."""
         deadline, reminder = Deadline(timeout if block else 0), Reminder()
-        wait_s = deadline.hold_s(1)  # A quick round is not worth asking about.
+        # The first wait is short, so that a lost upload is soon noticed.
+        wait_s = deadline.hold_s(1)
         while True:
             if not self._ready:
                 self._fetch(wait_s, deadline)
@@ -84,7 +85,7 @@ class ResultQueue:
             raise queue.Empty(str(error)) from None
         results = [str(n.aggregation_id) for n in news.notices if isinstance(n, ResultReady)]
         with self._lock:
-            if self._position == after:  # Otherwise another thread has taken these in.
+            if self._position == after:  # Otherwise another thread has already queued these.
                 self._position = news.position
                 self._ready.extend(result for result in results if result not in self._collected)
                 self._collected.difference_update(results)
@@ -99,7 +100,7 @@ class ResultQueue:
         except TimeoutError as error:
             self._awaited_upload = file_id
             raise queue.Empty(str(error)) from None
-        if outcome.status != "expired":  # Its result was announced all the same.
+        if outcome.status != "expired":  # An expired result was still announced.
             raise_if_lost(outcome)
         if outcome.status in ("waiting", "pending"):
             self._awaited_upload = file_id

@@ -12,7 +12,7 @@ from fedgrove.config import APIConfig
 from fedgrove.errors import FedgroveError, Unauthorized
 from fedgrove_schema.leaf_api import Progress
 
-#: A leaf is shown as connected for 40 s after a request.
+#: The interval of the heartbeat. A leaf is shown as connected for 40 s after a request.
 _BEAT_S = 20
 _SALT = secrets.token_hex(8)
 
@@ -30,7 +30,7 @@ def may_hold_latest(progress: Progress) -> bool:
 
 
 class Presence:
-    """It lasts until `end`, until its owner is collected, or until Python exits."""
+    """Sends heartbeats until `end` is called, its owner is collected, or Python exits."""
 
     def __init__(
         self, owner: object, transport: Transport, config: APIConfig, credential: str
@@ -44,7 +44,7 @@ class Presence:
         ).start()
 
     def note_training(self) -> None:
-        """From here on, the leaf's next program can tell if this one did not end well."""
+        """Register this program, so that the leaf's next program can tell whether it failed."""
         if not self._training_in and self._register(_this_program()):
             self._training_in = _this_program()
 
@@ -55,7 +55,7 @@ class Presence:
         raised = sys.exception()
         failed = raised.code if isinstance(raised, SystemExit) else raised
         crashed = getattr(sys, "last_value", None) is not self._earlier_crash
-        # Under another name, a failure also counts for the next client of this very process.
+        # A failure is registered as "failed", so that this process's next client sees it too.
         self._register("failed" if failed or crashed else None)
 
     def _register(self, program: str | None) -> bool:
@@ -68,7 +68,7 @@ class Presence:
     def _beat(self, config: APIConfig, credential: str) -> None:
         while not self._ended.wait(_BEAT_S):
             try:
-                # A connection of its own, so that none is held open through training.
+                # Each heartbeat opens its own connection, so that none stays open during training.
                 with closing(Transport(config, credential)) as transport:
                     transport.data(Call("GET", "/progress", repeatable=False), Progress)
             except Unauthorized:

@@ -1,4 +1,4 @@
-"""Shows that something long is under way."""
+"""Shows progress bars for long transfers, and logs reminders during long waits."""
 
 import logging
 import sys
@@ -27,7 +27,7 @@ def shown[Piece: (bytes, bytes | memoryview)](
 
 
 class Reminder:
-    """Says what a long wait is for, ever more rarely, so that no wait is silent."""
+    """Logs what a long wait is for, at growing intervals."""
 
     FIRST_S = 15
 

@@ -40,11 +40,11 @@ class Rounds:
         self._from_scratch = False
 
     def start_from_scratch(self) -> None:
-        """Take the next update to predate every result of the run, so that any makes it stale."""
+        """Declare that the next update follows no result, so it is stale if the run has one."""
         self.last_result, self._from_scratch = None, True
 
     def notice_restart(self) -> bool:
-        """Keep the first update of a program that cannot have the run's model out of the run."""
+        """If this program cannot have the run's model, mark its first update as stale."""
         if not self.at_start.latest or self.last_result or may_hold_latest(self.at_start):
             return False
         self.start_from_scratch()
@@ -70,7 +70,7 @@ class Rounds:
             return self._transport.parse(response, Uploaded)
 
         call = self._upload_call(archive.pieces, archive.size, buffers)
-        if archive.size <= _CHEAP_TO_RESEND_BYTES:  # One request can then do it all.
+        if archive.size <= _CHEAP_TO_RESEND_BYTES:  # The same request can then wait for the result.
             call = replace(call, query={"wait": deadline.hold_s(10)})
         answer = self._when_started(partial(self._transport.send, call, read, deadline), deadline)
         if isinstance(answer, Uploaded):

@@ -22,7 +22,7 @@ type Choice = str | Iterable[str] | Callable[[str, Tensor], bool]
 _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 #: A `state_dict` does not say what is a buffer, so those of the normalisation layers go by name.
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-#: Each client's last result, for the tensors that had to round it.
+#: Each client's last result in float32, for the tensors whose dtype had to round it.
 _unrounded: WeakKeyDictionary[Client, dict[str, Tensor]] = WeakKeyDictionary()
 
 
@@ -147,7 +147,7 @@ class _Shared:
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:
-    """Look through the wrappers that prefix every name, which one site may use and another not."""
+    """Strip the wrappers that prefix every name, since sites may differ in which they use."""
     if isinstance(module, nn.parallel.DistributedDataParallel) and module.process_group.size() > 1:
         raise InvalidInput(
             "Only this process would get the result, and the other ranks would train on without "

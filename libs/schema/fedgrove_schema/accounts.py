@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints
 
 from fedgrove_schema.model import Model, Name, Request
 
-#: Each can do all that those before it can.
+#: Each role can do everything that the roles before it can.
 Role = Literal["viewer", "operator", "owner"]
 ROLES: dict[Role, str] = {
     "viewer": "Sees everything in the tree and downloads results, and changes nothing.",

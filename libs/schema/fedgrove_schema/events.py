@@ -22,13 +22,13 @@ class UploadReplaced(Model):
 
 
 class TokensRetired(Model):
-    """Some of the branch's tokens no longer count, or the branch is gone."""
+    """Some of the branch's tokens have been revoked, or the branch has been deleted."""
 
     type: Literal["tokens.retired"] = "tokens.retired"
 
 
 class LaneReady(Model):
-    """A closed lane awaits a worker. Small ones queue apart, so as not to wait for large ones."""
+    """A closed lane needs a worker. Small lanes have their own queue, so they are not held up."""
 
     type: Literal["lane.small", "lane.large"]
     aggregation_id: UUID

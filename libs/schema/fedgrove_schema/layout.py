@@ -65,11 +65,11 @@ class Field(NamedTuple):
 
     @property
     def type_name(self) -> str:
-        """The dtype as people write it. A string's width is spelling, so it is left out."""
+        """The dtype's usual name. A string's width is left out, as leaves may differ in it."""
         return _TYPE_NAMES.get(self.dtype.char) or self.dtype.name
 
 
-# Looked up, because NumPy works `dtype.name` out anew in Python on every access.
+# This table is faster than `dtype.name`, which NumPy computes in Python on every access.
 _TYPE_NAMES = {"U": "str", "S": "bytes"} | {char: np.dtype(char).name for char in "?bBhHiIlLefdFD"}
 
 
@@ -109,16 +109,16 @@ class Layout:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies this very layout."""
+        """A hash of the exact layout, including the order of its fields."""
         return hashlib.sha256(self.as_json.encode()).hexdigest()
 
     @cached_property
     def signature(self) -> str:
-        """Equal for layouts that differ only in spelling, and so can be combined."""
+        """A hash without field order or string width. Layouts that share it can be combined."""
         meaning = sorted((f.name, f.type_name, f.shape) for f in self.fields)
         return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
 
     @cached_property
     def is_fixed(self) -> bool:
-        """Whether the fields bring their own operations."""
+        """Whether the fields' names say which operations combine them."""
         return any(field.name.startswith(FIXED_PREFIX) for field in self.fields)

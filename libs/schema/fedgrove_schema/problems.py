@@ -17,7 +17,7 @@ class Problem(Exception):
 
     status: ClassVar[int]
     code: str
-    #: For a problem that passes by itself: when to try again.
+    #: If the problem passes by itself, this is how long to wait before trying again.
     retry_after_s: int | None = None
 
     def __init__(self, message: str, code: str | None = None) -> None:

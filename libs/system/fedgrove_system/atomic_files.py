@@ -28,7 +28,8 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        if error.filename == str(draft):  # The user has never heard of the draft.
+        # The error should name the user's path, and not the draft.
+        if error.filename == str(draft):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:

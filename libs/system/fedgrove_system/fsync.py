@@ -1,4 +1,4 @@
-"""A file's name is part of its folder, so flushing the file does not save it from a power cut."""
+"""Calls fsync on a folder. Without that, a power cut can lose a file that was itself flushed."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Connections that stay on this machine."""
+"""Recognises connections that stay on this machine, and tunes their sockets."""
 
 import ipaddress
 import socket
@@ -21,11 +21,11 @@ def socket_options(host: str) -> list[Option]:
 
 @cache
 def _unpaced() -> list[Option]:
-    """Where BBR is the default it paces even loopback, and its timers double a byte's cost."""
+    """Return the option that turns BBR off. It paces even loopback, which doubles a byte's cost."""
     try:
         option = (socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         with socket.socket() as trial:
             trial.setsockopt(*option)
-    except AttributeError, OSError:  # Only Linux lets every program choose.
+    except AttributeError, OSError:  # Only Linux lets a program choose the algorithm.
         return []
     return [option]

@@ -1,1 +1,1 @@
-"""Stateless workers: a closed lane in, a result or a refusal out."""
+"""Stateless workers that turn a closed lane into a result or a refusal."""

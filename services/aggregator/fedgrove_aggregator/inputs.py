@@ -22,7 +22,7 @@ class Upload(NamedTuple):
 @dataclass(frozen=True)
 class RoundInputs:
     branch: BranchState
-    #: In order of arrival.
+    #: The uploads are in order of arrival.
     uploads: list[Upload]
     #: The layout of the run's model, once it has one.
     model_layout: Layout | None

@@ -18,7 +18,8 @@ from fedgrove_schema.problems import Unavailable
 
 #: Skipping this much of a response costs about as much as another request.
 _WORTH_SKIPPING_BYTES = 1024**2
-_SKIPPED = memoryview(bytearray(_WORTH_SKIPPING_BYTES))  # Written by all, and read by none.
+# Skipped bytes are read into this and ignored.
+_SKIPPED = memoryview(bytearray(_WORTH_SKIPPING_BYTES))
 _READ_AHEAD_BYTES = 1024**2
 #: Each request that stays open costs the store a few megabytes.
 _MOST_STREAMS = 16
@@ -55,11 +56,12 @@ type Targets = list[tuple[int, memoryview]]
 
 
 class Payload(ABC):
-    """Its methods block, and one thread uses it at a time."""
+    """An upload's stored values. The methods block, and only one thread may use it at a time."""
 
     def __init__(self, stored: StoredObject, layout: Layout) -> None:
         self.layout, self._stored = layout, stored
-        #: The checksum's share of the earlier runs of consecutive bytes, and the current run's.
+        #: The CRC of the finished runs of consecutive bytes, then the CRC and end of the current
+        #: run.
         self._crc = self._run_crc = self._run_stop = 0
 
     def read(self, wanted: Sequence[Extent], rows: Sequence[Array]) -> None:
@@ -67,7 +69,7 @@ class Payload(ABC):
         targets, narrow = [], []
         for offset, nbytes, dtype, segment, column in wanted:
             place = rows[segment][column : column + nbytes // dtype.itemsize]
-            if dtype != place.dtype:  # Strings narrower than another leaf's.
+            if dtype != place.dtype:  # This leaf's strings are narrower than another's.
                 narrow.append((place, place := np.empty(len(place), dtype)))
             targets.append((offset, place.view(np.uint8).data))
         self._fill(targets)
@@ -79,7 +81,7 @@ class Payload(ABC):
             wide[:] = values
 
     def holds(self, wanted: Sequence[Extent]) -> bool:
-        """Whether reading these needs no request."""
+        """Return whether these extents can be read without a request to the store."""
         return not wanted
 
     def verify(self) -> None:
@@ -89,10 +91,10 @@ class Payload(ABC):
 
     @abstractmethod
     def let_go(self) -> None:
-        """Stop referring to what it reads from, which closes once no thread uses it either."""
+        """Drop the reference to its spool or response, which closes once no thread is using it."""
 
     def _end_run(self) -> None:
-        # A CRC is linear, so each run adds its share, in whatever order they are read.
+        # A CRC is linear, so the runs can be combined in whatever order they were read.
         self._crc ^= crc32_combine(self._run_crc, 0, self._stored.size - self._run_stop)
         self._run_crc = 0
 
@@ -106,17 +108,17 @@ def open_payloads(
     sources: Sequence[tuple[StoredObject, Layout]],
     window_bytes: int,
 ) -> list[Payload]:
-    """Choose the cheapest way to read each, given how much of it a window takes."""
+    """Choose the cheapest way to read each payload. A window takes `window_bytes` of each."""
     is_in_order, payloads = cache(_is_in_order), list[Payload]()
 
     def borrow_spool() -> Spool:
         spool = store.spools.borrow()
-        # Not after an error or a cancellation, when a thread may still be writing to it.
+        # A spool is not reused after a failure, when a thread may still be writing to it.
         stack.push(lambda failure, *_: None if failure else store.spools.give_back(spool))
         return spool
 
     def let_go(failure: type[BaseException] | None, *_: object) -> None:
-        for payload in payloads if failure else ():  # Its traceback may keep them for hours.
+        for payload in payloads if failure else ():  # A traceback may keep them alive for hours.
             payload.let_go()
 
     stack.push(let_go)
@@ -152,7 +154,7 @@ class _Cached(Payload):
     def verify(self) -> None:
         try:
             super().verify()
-        except LostObject:  # A copy is taken only once, so the next attempt asks the store.
+        except LostObject:  # The copy is gone now, so the next attempt reads from the store.
             raise Unavailable(f"The local copy of object {self._stored.id} is damaged.") from None
 
     def _fill(self, targets: Targets) -> None:
@@ -164,11 +166,11 @@ class _Fetched(Payload):
     def __init__(
         self, stored: StoredObject, layout: Layout, store: ObjectStore, streamed: bool
     ) -> None:
-        """One request serves all windows of a payload that is `streamed`, front to back."""
+        """If `streamed`, one request reads the payload from front to back for all windows."""
         super().__init__(stored, layout)
         self._store, self._streamed = store, streamed
         self._response: S3Response | None = None
-        #: What the reply has yet to give.
+        #: The bytes that the open response has not yet delivered.
         self._coming = range(0)
 
     def let_go(self) -> None:
@@ -192,9 +194,9 @@ class _Fetched(Payload):
 
 
 class _ReadAhead(Payload):
-    """For a crowded lane, whose windows are too thin to be worth a request to each payload.
+    """Reads ahead in a lane of many leaves, where a window is too small to be worth a request.
 
-    It fetches `_READ_AHEAD_BYTES` at a time into its own place in a spool.
+    It fetches `_READ_AHEAD_BYTES` at a time into its own region of a shared spool.
     """
 
     def __init__(

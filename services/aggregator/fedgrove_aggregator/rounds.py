@@ -1,4 +1,4 @@
-"""One round, from a closed lane to a stored result or a refusal."""
+"""Combines one closed lane into a stored result, or finds why it must be refused."""
 
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Combined:
 
 class _Written(NamedTuple):
     result: StoredObject
-    #: For a service with a step: the model and then the slots.
+    #: For `maml` and `fedopt`: the new model, followed by the optimizer's slots.
     state: list[StoredObject]
 
 
@@ -55,11 +55,11 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
         return refuse([*disagreements, *misfits], fixed_fields=fixed)
     if method.skips_idle_rounds and run.model and not any(s.weighting for s in senders):
         return await _repeat_model(store, inputs)
-    # A broken must_match outranks a misfit, so the values are read even when the round is lost.
+    # `must_match` outranks the misfits as a reason, and only reading the values can show it.
     if misfits and not any(method.operation_for(name) is MUST_MATCH for name in lane.fields):
         return refuse(misfits)
 
-    # Ordered by content, so that the same uploads give the same bytes however they arrived.
+    # Sorting by content makes the same uploads give the same bytes in any order of arrival.
     uploads = sorted(
         inputs.uploads, key=lambda u: (u.sender.weighting, u.payload.crc, u.sender.leaf_id)
     )
@@ -93,7 +93,7 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
 
 
 async def _repeat_model(store: ObjectStore, inputs: RoundInputs) -> Combined:
-    """Publish the run's model again, by passing it through as a lane of one."""
+    """Publish the run's model again, by combining it as if it were a lane's only upload."""
     run, layout = inputs.branch.run, inputs.model_layout
     assert run.model
     assert layout
@@ -114,7 +114,7 @@ async def _write(
     bad_values: BadValues,
     lost: bool = False,
 ) -> _Written | None:
-    """Store the result and the next state. After a fault, read on only to find the others."""
+    """Store the result and the next state. After a bad value, only look for more of them."""
     async with AsyncExitStack() as stack:
         stack.enter_context(span("combine"))
         archive = ArchiveWriter(plan.result.fields)

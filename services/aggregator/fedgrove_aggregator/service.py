@@ -11,7 +11,7 @@ def build(backend: Backend) -> Microservice:
     count_from_zero()
     leases = Leases(backend.pool, backend.settings.lease_s)
     worker = Worker(backend, leases)
-    # Each lane in hand holds two windows of memory, and a small lane's are small.
+    # Each lane in progress takes two windows of memory, which a small lane does not fill.
     backend.bus.work("lane.small", worker.handle, at_once=4)
     backend.bus.work("lane.large", worker.handle, at_once=2)
     return Microservice(chores=[leases.release_on_exit()])

@@ -1,4 +1,4 @@
-"""Tells a round's story to traces and metrics. With both off, none of this runs."""
+"""Reports each round to traces and metrics. If neither is exported, this does nothing."""
 
 import contextlib
 import time
@@ -16,7 +16,7 @@ from fedgrove_schema.refusals import Reason
 
 
 def count_from_zero() -> None:
-    """A counter that first appears at 1 shows no increase, so its first event would be missed."""
+    """Export each counter at 0, because Prometheus sees no increase in one that starts at 1."""
     for status in ("complete", "refused", "failed"):
         metrics.rounds.add(0, {"status": status})
     for reason in get_args(Reason):
@@ -25,7 +25,7 @@ def count_from_zero() -> None:
 
 @contextlib.asynccontextmanager
 async def observed(pool: Pool, lease: Lease, inputs: RoundInputs) -> AsyncIterator[None]:
-    """Wrap one worker's attempt. The one that ends the round reports the round as a whole."""
+    """Trace one worker's attempt. If it ends the round, also report the round as a whole."""
     if not signals.exported:
         yield
         return
@@ -34,7 +34,7 @@ async def observed(pool: Pool, lease: Lease, inputs: RoundInputs) -> AsyncIterat
         yield
     ended_ns = time.time_ns()
     with contextlib.suppress(*OUTAGES):
-        # As ages, because the database's clock need not agree with this one.
+        # The times are read as ages, because the database's clock may differ from this one.
         lane = await pool.fetchrow(
             """
             SELECT status, round, refusal ->> 'reason' AS reason,

@@ -17,7 +17,7 @@ from fedgrove_aggregator.payloads import Payload, extents
 from fedgrove_backend.storage.store import ObjectStore
 from fedgrove_schema.layout import Array, DType
 
-#: A lane in hand holds two windows.
+#: A lane in progress takes two windows: one is read while the other is combined.
 WINDOW_BYTES = 12 * 1024**2
 #: A block's values and float64 temporaries should stay in the processor's cache.
 _BLOCK_COLUMNS, _BLOCK_BYTES = 32768, 1024**2
@@ -30,7 +30,7 @@ _IDLE_MEMORY: list[tuple[_Memory, _Memory]] = []
 
 @dataclass(frozen=True)
 class Sources:
-    #: One per row.
+    #: There is one payload for each row of a block.
     uploads: Sequence[Payload]
     #: The last result and the slots, if the run has them yet.
     state: Sequence[Payload] = ()
@@ -39,7 +39,7 @@ class Sources:
 async def combine(
     store: ObjectStore, plan: Plan, sources: Sources, combiner: Combiner, bad_values: BadValues
 ) -> AsyncGenerator[list[Block]]:
-    """Yield each window's blocks, filled, while the next is read. The one after overwrites them."""
+    """Yield each window's combined blocks, which are valid only until the next is asked for."""
     rows, slots = len(sources.uploads), combiner.step.slot_count if combiner.step else 0
     windows = plan.windows(rows + bool(sources.state), slots, WINDOW_BYTES)
     memories = _IDLE_MEMORY.pop() if _IDLE_MEMORY else (_Memory(), _Memory())
@@ -62,7 +62,8 @@ async def combine(
         finally:
             reading.cancel()
             await asyncio.gather(reading, return_exceptions=True)
-    _IDLE_MEMORY.append(memories)  # Not after an error, when a thread may still be writing to it.
+    # The buffers are not reused after an error, when a thread may still be writing to them.
+    _IDLE_MEMORY.append(memories)
     for payload in (*sources.uploads, *sources.state):
         payload.verify()
 
@@ -108,7 +109,7 @@ async def _read(
 
 def _columns(block: Block) -> Iterator[slice]:
     rows, length = block.values.shape
-    if len(block.result) != length:  # Not element-wise, so it cannot be cut.
+    if len(block.result) != length:  # The operation takes the whole field.
         yield slice(0, length)
         return
     width = min(_BLOCK_COLUMNS, max(_BLOCK_BYTES // (rows * block.values.itemsize), 1))
@@ -141,7 +142,7 @@ async def _share[T](
         for index, task in queue:
             answers[index] = task()
 
-    # Every thread must have let go of the window before an error is allowed out.
+    # An error is raised only once every thread has stopped using the window.
     workers = [start(work) for _ in range(min(threads, len(tasks)))]
     for outcome in await asyncio.gather(*workers, return_exceptions=True):
         if isinstance(outcome, BaseException):
@@ -150,7 +151,7 @@ async def _share[T](
 
 
 class _Memory:
-    """Hands out arrays from one buffer, used again for each window because fresh pages are slow."""
+    """Allocates arrays from one buffer, which is reused because fresh pages are slow."""
 
     def __init__(self) -> None:
         self._buffer = np.empty(WINDOW_BYTES + 64 * _ALIGNMENT, np.uint8)

@@ -1,4 +1,4 @@
-"""What a route may ask for about its process and its request."""
+"""The dependencies and query parameters that many routes take."""
 
 from typing import Annotated
 

@@ -15,7 +15,10 @@ async def newest_first(
     limit: int,
     before: UUID | None,
 ) -> list[Any]:
-    """Finish `select`, which ends in a WHERE clause on `scope` as $1. `before` is a row's id."""
+    """Return the page of rows that come after the row whose id is `before`.
+
+    `select` must end in a WHERE clause, in which $1 is `scope`.
+    """
     key = "number" if table == "lanes" else "created_at"
     columns = [f"{table}.{key}", f"{table}.id"][: 1 if table == "lanes" else 2]
     order = ", ".join(f"{column} DESC" for column in columns)

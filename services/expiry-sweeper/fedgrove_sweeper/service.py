@@ -1,4 +1,4 @@
-"""Puts the sweeper together. Every chore is safe beside another sweeper's."""
+"""Puts the sweeper together. Any number of sweepers can run at once."""
 
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.chores import every

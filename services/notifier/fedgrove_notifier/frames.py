@@ -1,4 +1,4 @@
-"""What is said over the websocket."""
+"""The frames that are sent over the websocket."""
 
 import json
 from typing import NamedTuple, assert_never
@@ -9,7 +9,7 @@ from fedgrove_schema.events import Notice, ResultReady, RoundLost, RunChanged
 
 class Frame(NamedTuple):
     text: str
-    #: The result that it announces, if it does.
+    #: The id of the result that this frame announces, if it announces one.
     result: UUID | None = None
 
 
@@ -19,7 +19,8 @@ def frame_for(notice: Notice) -> Frame:
             return Frame(_text("run_status", run_status=notice.run_status))
         case ResultReady(aggregation_id=result):
             return Frame(_text("aggregation_status", aggregation_id=result), result)
-        # The published client takes any `aggregation_status` for a result, so these differ.
+        # These have other types, as the published client takes any `aggregation_status` for a
+        # result.
         case RoundLost(refusal=None):
             return Frame(_text("aggregation_failed", aggregation_id=notice.aggregation_id))
         case RoundLost():

@@ -1,4 +1,4 @@
-"""This process's sockets. One task per branch reads the branch's notices and deals them out."""
+"""Holds this process's websockets. One task per branch sends the branch's notices to them."""
 
 import asyncio
 import contextlib
@@ -28,9 +28,9 @@ logger = logging.getLogger(__name__)
 @dataclass(eq=False)
 class _Listener:
     leaf: LeafIdentity
-    #: The last event that it has been dealt.
+    #: The position of the last event that was queued for this socket.
     position: int
-    #: Its own queue, so that a slow socket holds up no other. None closes the socket.
+    #: Each socket has its own queue, so that a slow one delays no other. None closes the socket.
     frames: asyncio.Queue[Frame | None] = field(default_factory=asyncio.Queue)
     connected: bool = True
 
@@ -46,12 +46,13 @@ class Hub:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._audiences: dict[UUID, _Audience] = {}
-        #: Results that were sent, each with the time by which a dead socket would show.
+        #: Results that were sent, each with the time by which a missed ping would have closed its
+        #: socket. If the socket is still open then, the result has reached the leaf.
         self._in_flight: deque[tuple[float, _Listener, UUID]] = deque()
         self._reached: set[tuple[UUID, UUID]] = set()
 
     async def serve(self, socket: WebSocket, leaf: LeafIdentity) -> None:
-        """Tell one leaf what it missed and then all that happens, until it goes away."""
+        """Send a leaf what it has missed and then every new notice, until it disconnects."""
         branch_id = leaf.branch_id
         notices, position = await catch_up(self._backend.pool, branch_id, leaf.id)
         await socket.accept()
@@ -60,7 +61,7 @@ class Hub:
             listener.frames.put_nowait(frame_for(notice))
         audience = self._audiences.get(branch_id) or self._open(branch_id)
         audience.listeners.add(listener)
-        audience.woken.set()  # For whatever happened since the catch-up was read.
+        audience.woken.set()  # Events may have come since the catch-up was read.
         try:
             async with running(self._send(socket, listener)):
                 await _until_gone(socket)
@@ -71,7 +72,7 @@ class Hub:
             if not audience.listeners:
                 self._audiences.pop(branch_id).resources.close()
         with contextlib.suppress(*OUTAGES):
-            await self.record_receipts()  # Before the leaf can connect again.
+            await self.record_receipts()  # Record these before the leaf can reconnect.
 
     async def record_receipts(self) -> None:
         self._note_reached()
@@ -80,7 +81,7 @@ class Hub:
         self._reached -= reached
 
     async def record_presence(self) -> None:
-        """A leaf that trains for hours makes no request, but its socket shows that it is there."""
+        """Mark the leaves with open sockets as seen, as they make no request while training."""
         present = [each.leaf.id for group in self._audiences.values() for each in group.listeners]
         if present:
             await self._backend.pool.execute(
@@ -93,7 +94,7 @@ class Hub:
             )
 
     async def dismiss_retired(self, branch_id: UUID | None = None) -> None:
-        """Close the sockets, of one branch or of all, whose tokens no longer count."""
+        """Close the sockets whose tokens have been revoked, in one branch or in all."""
         audiences = [group for key, group in self._audiences.items() if branch_id in (None, key)]
         listeners = [each for group in audiences for each in group.listeners]
         ended = await retired(self._backend.pool, [each.leaf for each in listeners])
@@ -111,7 +112,8 @@ class Hub:
     async def _follow(self, branch_id: UUID, audience: _Audience) -> None:
         while await audience.woken.wait():
             audience.woken.clear()
-            # Those who join during the read may need earlier events, and get the next turn.
+            # A listener that joins during the query may need earlier events, so it is served next
+            # time.
             listeners = list(audience.listeners)
             try:
                 position = min(listener.position for listener in listeners)
@@ -144,7 +146,7 @@ class Hub:
 
 
 async def _until_gone(socket: WebSocket) -> None:
-    """Nothing that a leaf says is read, so it may say no more than keeps a proxy awake."""
+    """Wait for the socket to close. A leaf's messages are ignored, and limited to one a second."""
     began, heard = time.monotonic(), 0
     while (await socket.receive())["type"] != "websocket.disconnect":
         heard += 1

@@ -38,7 +38,7 @@ def build(backend: Backend) -> Microservice:
     backend.bus.listen("tokens.retired", lambda event: hub.dismiss_retired(event.branch_id))
     chores = [
         every(1, hub.record_receipts),
-        every(2, hub.dismiss_retired),  # In case the message was lost.
+        every(2, hub.dismiss_retired),  # This runs in case the message was lost.
         every(15, hub.record_presence),
     ]
     return Microservice([routes], chores, hears_notices=True)

@@ -22,7 +22,7 @@ async def issue(pool: Pool, leaf: LeafIdentity, ttl_s: float) -> Ticket:
 
 
 async def redeem(pool: Pool, ticket: str, request_id: str) -> LeafIdentity:
-    """Use a ticket up, and return its holder. A ticket ends with the token that it was got by."""
+    """Use a ticket up, and return its leaf. Revoking a token also revokes its tickets."""
     row = await pool.fetchrow(
         """
         DELETE FROM tickets USING leaves JOIN branches b ON b.id = branch_id

@@ -14,7 +14,7 @@ MANIFEST, DATABASE, OBJECTS = "manifest.json", "database.dump", "objects/"
 class Manifest(Model):
     format: Literal[1] = 1
     taken_at: datetime
-    #: Where the stack was served.
+    #: The URL at which the stack was served.
     url: str
     secrets: Secrets
     #: The CRC-32 of each member.
@@ -24,7 +24,7 @@ class Manifest(Model):
 
 
 class Checksummed:
-    """A file that sums what is read from it."""
+    """Wraps a file, and keeps the CRC-32 of what has been read from it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.crc = file, 0

@@ -18,7 +18,7 @@ from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder
 from fedgrove_schema.operator_api import OperatorAccess
 
-#: More events than a branch can have had since its backup.
+#: Event positions jump by this much, which is more than can have passed since the backup.
 _POSITIONS_SKIPPED = 10**9
 
 
@@ -45,7 +45,7 @@ def restore(path: Path, folder: DataFolder) -> Manifest:
 
 
 class _Backup:
-    """Members are read by name and never unpacked, so none can name a path to write to."""
+    """Reads members by name and never extracts them, so none can choose a path to write to."""
 
     def __init__(self, tar: tarfile.TarFile, members: dict[str, tarfile.TarInfo]) -> None:
         self._tar, self.members = tar, members
@@ -71,7 +71,7 @@ async def _restore(backup: _Backup, manifest: Manifest, folder: DataFolder) -> N
                 size = backup.members[name].size
                 await asyncio.to_thread(store.put_object, BUCKET, key, cast(BinaryIO, file), size)
                 _verify(manifest, name, file)
-            os.sync()  # MinIO leaves the objects' names unflushed.
+            os.sync()  # MinIO does not fsync the folders that hold its objects.
 
 
 def _verify(manifest: Manifest, name: str, read: Checksummed) -> None:
@@ -80,7 +80,10 @@ def _verify(manifest: Manifest, name: str, read: Checksummed) -> None:
 
 
 async def _skip_positions(target: Servers) -> None:
-    """A leaf that heard of events after the backup would not ask for new ones in their places."""
+    """Move every branch's event position past any that a leaf may have seen since the backup.
+
+    Otherwise that leaf would skip the new events that reuse those positions.
+    """
     sql = await asyncpg.connect(target.database_url)
     try:
         query = "UPDATE branches SET last_position = last_position + $1"

@@ -54,7 +54,7 @@ async def _save(folder: DataFolder, file: IO[bytes], scratch: Path) -> Manifest:
     async with _servers_of(folder) as source:
         sql = await asyncpg.connect(source.database_url)
         try:
-            # Taken before the snapshot, so that the sweeper deletes nothing that it needs.
+            # The lock is taken before the snapshot, so that the sweeper deletes nothing in it.
             await sql.execute("SELECT pg_advisory_lock($1)", objects.BACKUP_LOCK)
             with tarfile.open(fileobj=file, mode="w") as tar:
                 async with sql.transaction(isolation="repeatable_read", readonly=True):
@@ -92,7 +92,7 @@ async def _add_database(tar: tarfile.TarFile, source: Servers, snapshot: str, sc
 
 
 def _add_object(tar: tarfile.TarFile, store: Minio, stored: StoredObject) -> bool:
-    """Return whether it was sound. One that is not must not cost the operator the whole backup."""
+    """Return whether the object was intact. A damaged one must not fail the whole backup."""
     try:
         response = store.get_object(BUCKET, str(stored.id))
     except S3Error as error:

@@ -1,4 +1,4 @@
-"""A data folder's database and bucket, reached with no service in between."""
+"""Reaches a data folder's database and bucket directly, without the services."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ from fedgrove_local.supervisor import Supervisor
 BUCKET: str = (
     os.environ.get("FEDGROVE_STORAGE_BUCKET") or Settings.model_fields["storage_bucket"].default
 )
-#: What the servers' clients raise.
+#: The errors that asyncpg and minio-py raise.
 FAILURES = (
     asyncpg.PostgresError,
     asyncpg.InterfaceError,

@@ -1,4 +1,4 @@
-"""The ways to combine one field across leaves.
+"""The table of operations, each of which combines one field across leaves.
 
 A new one is one entry in `OPERATIONS`, where the API, CLI, dashboard and manual learn of it.
 """
@@ -18,7 +18,7 @@ from fedgrove_schema.refusals import Reason
 
 
 class Guard(NamedTuple):
-    """Marks the columns that have no right answer."""
+    """A check that marks the columns which an operation cannot combine, and the reason why."""
 
     reason: Reason
     faults: Callable[[Array], Array]
@@ -28,12 +28,13 @@ class Guard(NamedTuple):
 class Operation:
     name: str
     description: str
-    #: From a row of values and a weighting per leaf to one row, which is then rounded to its dtype.
+    #: Takes a row of values and a weighting per leaf, and returns one row. The caller rounds that
+    #: to the result's dtype.
     combine: Callable[[Array, Array], Array]
     result_dtype: Callable[[DType], DType] = lambda dtype: dtype
     #: The `dtype.kind`s that it fits.
     kinds: str = "biufc"
-    #: Whether it needs weightings. If so, it is not shown the leaves whose weighting is 0.
+    #: Whether it needs weightings. If so, rows of weighting 0 are removed before it is called.
     weighted: bool = False
     guard: Guard | None = None
     #: For an operation that is not element-wise: the one shape it takes, and the one it gives.
@@ -52,7 +53,8 @@ def _inexact(dtype: DType) -> DType:
 def _sum_overflows(values: Array) -> Array:
     if values.dtype.kind in "fc" or values.dtype.itemsize < 8:
         return np.zeros(values.shape[1], bool)
-    # The halves' sums fit easily. The total fits if its upper half fits in 32 bits.
+    # The upper and lower 32 bits are summed apart, which cannot overflow. The total fits if the sum
+    # of the upper halves and the carry fits in 32 bits.
     upper = (values >> 32).sum(axis=0) + ((values & 0xFFFFFFFF).sum(axis=0) >> 32)
     half = np.iinfo(f"{values.dtype.kind}4")
     return np.asarray((upper < half.min) | (upper > half.max))
@@ -66,7 +68,7 @@ def _average_of(rows: Array) -> Array:
     return rows[0] if len(rows) == 1 else average(rows, equal_weights(rows))
 
 
-#: What a field of a per-field branch can be assigned.
+#: The operations that a field of a per-field branch can be assigned.
 OPERATIONS = {
     operation.name: operation
     for operation in (

@@ -19,7 +19,7 @@ def weighted_mean(values: Array, weights: Array) -> Array:
     # einsum adds the rows in order and without BLAS, whose order depends on its threads.
     mean: Array = np.einsum("i,ij->j", weights, values, dtype=np.float64)
     mean /= weights.sum()
-    if values.dtype.itemsize == 8:  # No spare precision here to absorb the rounding errors.
+    if values.dtype.itemsize == 8:  # These types have no spare precision to absorb rounding.
         np.clip(mean, values.min(axis=0), values.max(axis=0), out=mean)
     if values.dtype.kind == "f" and (zero := mean == 0).any():
         # The sum starts from +0, which loses the sign of an agreed -0.

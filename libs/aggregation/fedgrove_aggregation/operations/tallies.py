@@ -1,7 +1,7 @@
 """Adds up the sites' counts for `describe`, and keeps the small totals out of the result.
 
-A tally is one range's counts, piece by piece, after the fewest records that may be shown. It
-travels as one byte string of int64s, so that a window of the aggregator never cuts it in two.
+A tally is a row of int64s: the smallest count that may be shown, and then the count of each bin. It
+travels as one byte string, so that the aggregator's windows never cut it in two.
 """
 
 from collections.abc import Iterator
@@ -11,18 +11,19 @@ import numpy as np
 from fedgrove_aggregation.operations.catalog import Operation
 from fedgrove_schema.layout import Array
 
-#: In place of a running total: too few records lie between this cut and the last one shown; too
-#: few lie beyond it; or those beyond the last one shown are too few to part at all.
+#: These marks replace a running total that must not be shown. FEW_BEFORE means that too few records
+#: lie between this edge and the last one shown, and FEW_AFTER that too few lie beyond this edge.
+#: HIDDEN means that too few remain to say which.
 FEW_BEFORE, FEW_AFTER, HIDDEN = -1, -2, -3
 
 
 def as_tallies(counts: Array, fewest: int) -> Array:
-    """Return a tally for each row. Empty pieces at the end of a row change nothing."""
+    """Return a tally for each row of counts. Empty bins at the end of a row change nothing."""
     return _joined(np.insert(counts, 0, fewest, axis=1))
 
 
 def running_totals(pooled: Array) -> Array:
-    """Return a row for each pooled tally: the records up to each piece's end, or a mark."""
+    """Return, for each pooled tally, the number of records up to each bin's end, or a mark."""
     return _numbers(pooled)[..., 1:]
 
 
@@ -35,9 +36,10 @@ def _pool(values: Array, _: Array) -> Array:
 
 
 def _shown(counts: Array, fewest: int) -> Iterator[int]:
-    """Any two totals that are shown differ by 0, or by `fewest` or more.
+    """Yield running totals or marks, so that any two totals differ by 0 or at least `fewest`.
 
-    An empty stretch is shown only beside a full piece, so that it cannot point to a lone record.
+    A run of empty bins is shown only next to a bin with enough records. Otherwise it would reveal
+    where a lone record lies.
     """
     pieces, total, last = counts.tolist(), int(counts.sum()), 0
     filled = (count for count in pieces if count)
@@ -47,7 +49,7 @@ def _shown(counts: Array, fewest: int) -> Iterator[int]:
         before, after = up_to - last, total - up_to
         if (min(before, after or count) if before else upcoming) >= fewest:
             yield (last := up_to)
-        elif before + after < 2 * fewest:  # A mark's side would give the small count away.
+        elif before + after < 2 * fewest:  # Saying which side has too few would reveal the count.
             yield HIDDEN
         else:
             yield FEW_BEFORE if before < fewest else FEW_AFTER

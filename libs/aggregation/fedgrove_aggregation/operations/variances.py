@@ -1,7 +1,7 @@
 """The variance of all sites' records, from each site's count, sum and sum of squares.
 
-The arithmetic is exact, but the sites have rounded their sums, and a variance is a small difference
-between two of those. It is given only where that rounding cannot have made it.
+The arithmetic here is exact, but the sites have rounded their sums, and a variance is a small
+difference between two of them. It is returned only if it is much larger than that rounding.
 """
 
 import math
@@ -16,7 +16,8 @@ from fedgrove_schema.layout import Array
 _DOUBLE, _SINGLE = Fraction(1, 2**52), Fraction(1, 2**23)
 #: A variance is given only if it is this many times its likely error.
 _MARGIN = 100
-#: Means that agree show a constant only if a spread of this share of them would have parted them.
+#: Equal means count as proof of a constant only if they are precise enough to reveal a relative
+#: spread this small.
 _UNSEEN_SPREAD = Fraction(1, 50_000)
 
 
@@ -37,7 +38,7 @@ class _Site(NamedTuple):
 
     @property
     def error(self) -> Fraction:
-        """Of its deviations. Negative ones show that the sums were rounded by at least so much."""
+        """The likely error of `deviations`. A negative value shows at least that much rounding."""
         return max(2 * self.eps * self.squares, -self.deviations)
 
     @property
@@ -82,10 +83,12 @@ def _precisions(sums: Array) -> Array:
 
 
 def _were_float32(sums: Array) -> Array:
-    """`np.array([len(x), x.sum(), x @ x])` is float64 even if `x`, and so its sums, are float32.
+    """Guess which sites summed in float32, though they sent their sums as float64.
 
-    Exact sums of a few short numbers fit float32 too. But a total that is no multiple of `step`
-    comes from records whose exact squares would add up to over 32 bits: those were rounded.
+    `np.array([len(x), x.sum(), x @ x])` is float64 even if `x` is float32.
+
+    Exact sums of a few short numbers also fit float32. But a total that is not a multiple of `step`
+    comes from records whose exact squares need over 32 bits, so that site's sums were rounded.
     """
     fit = (sums == sums.astype(np.float32)).all(axis=1)
     step = 2.0 ** ((np.frexp(sums[:, 1])[1] - 32) // 2)
@@ -94,8 +97,8 @@ def _were_float32(sums: Array) -> Array:
 
 
 def _is_constant(sites: list[_Site]) -> bool:
-    """A spread too small to show in the squares still shows in the sites' means, which differ."""
-    # Squares that fall short by more than any rounding are in the wrong place, or have overflowed.
+    """Return whether all records are equal. A tiny spread still shows in the sites' means."""
+    # If the squares are too small by more than rounding, they are misplaced or have overflowed.
     if any(site.deviations < -site.squares / _MARGIN for site in sites):
         return False
     if any(site.deviations > 8 * site.drift * site.squares for site in sites):

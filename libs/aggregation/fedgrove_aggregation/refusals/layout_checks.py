@@ -16,7 +16,7 @@ _ASPECTS: dict[Reason, Callable[[Field], str]] = {
 
 
 class LayoutCheck:
-    """A lane's senders, in order of arrival. Those of one layout are examined once, together."""
+    """Checks a lane's uploads, given in order of arrival. Equal layouts are checked only once."""
 
     def __init__(self, senders: Sequence[Sender], run_layout: Layout | None = None) -> None:
         self.senders = senders
@@ -25,7 +25,7 @@ class LayoutCheck:
         for sender in senders:
             alike[sender.layout.signature].append(sender)
         self._groups = list(alike.values())
-        #: Each field as the run has it or, failing that, as it was first sent.
+        #: Each field as it is in the run's model or, if it is not there, as it was first sent.
         self.fields: dict[str, Field] = {}
         for group in reversed(self._groups):
             self.fields |= group[0].layout.by_name
@@ -33,7 +33,7 @@ class LayoutCheck:
         self._names = sorted(self.fields, key=name_order)
 
     def disagreements(self, method: Method) -> list[Finding]:
-        """Return the faults that leave nothing to combine."""
+        """Return the differences in fields, shapes and dtypes that make combining impossible."""
         found = [*self._presence(method), *self._mismatches()]
         if absent := sorted(method.assigned - self.fields.keys()):
             text = f"{name_fields(absent)} assigned in field_primitives, but sent by no leaf"
@@ -41,7 +41,7 @@ class LayoutCheck:
         return found
 
     def misfits(self, method: Method) -> list[Finding]:
-        """Return the fields that their operation cannot be applied to."""
+        """Return the fields whose operation lacks weightings or does not fit them."""
         weightless = not any(sender.weighting for sender in self.senders)
         unweighted = [] if weightless else [each for each in self.senders if each.unweighted]
         lack = f"{name_leaves(unweighted)} sent none" if unweighted else "they total 0"

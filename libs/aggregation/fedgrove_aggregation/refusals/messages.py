@@ -1,4 +1,4 @@
-"""What is wrong with a round, and the refusal that says all of it at once."""
+"""Writes a refusal, which reports everything that was found wrong with a round."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -8,7 +8,7 @@ from uuid import UUID
 from fedgrove_schema.layout import Layout
 from fedgrove_schema.refusals import Reason, Refusal
 
-# A message names this many of each, and counts the rest. The lists beside it are whole.
+# A message names at most this many and counts the rest. The refusal's lists are complete.
 _MOST_FIELDS, _MOST_LEAVES, _MOST_FINDINGS = 24, 6, 8
 _MOST_CHARACTERS_OF_NAMES = 1200
 
@@ -49,7 +49,7 @@ class Sender(NamedTuple):
     leaf_name: str
     layout: Layout
     weighting: float
-    #: It declared no weighting, so its 0 is not a wish to be left out.
+    #: The upload had no weighting at all, so its 0 is not a request to be left out.
     unweighted: bool = False
 
 

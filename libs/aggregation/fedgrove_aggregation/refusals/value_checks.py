@@ -1,4 +1,4 @@
-"""Gathers the faults that only the values show, and traces them to fields and leaves."""
+"""Collects the errors that show only in the values, and traces them to fields and leaves."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class BadValues:
         return bool(self._fields)
 
     def note(self, reason: Reason, part: FieldRange, values: Array, bad: Array) -> None:
-        """Record that the columns `bad` of a span's `values` have no right answer."""
+        """Record that the columns marked in `bad` cannot be combined."""
         noted = self._fields[reason]
         if reason == "non_finite":
             self._infinite |= np.isinf(values[:, bad]).any(axis=1)
@@ -49,7 +49,7 @@ class BadValues:
         return found
 
     def _versions(self, part: FieldRange, values: Array, bad: Array) -> str:
-        """Quote each site's value: whole if it is short, and otherwise from where they part."""
+        """Quote each site's value, or for a long one the part from the first difference."""
         whole = part.length == self._senders[0].layout.by_name[part.name].size <= _MOST_VALUES
         first = 0 if whole else int(bad.argmax())
         versions: dict[str, list[Sender]] = defaultdict(list)
@@ -68,7 +68,7 @@ class BadValues:
 
 
 def _excerpt(value: str, shared: int) -> str:
-    """Shorten a long value around the place, `shared` characters in, where versions part."""
+    """Shorten a long value around the first difference, which is `shared` characters in."""
     start = max(shared - _MOST_CHARACTERS // 2, 0) if len(value) > _MOST_CHARACTERS else 0
     stop = start + _MOST_CHARACTERS
     return f"{'...' * (start > 0)}{value[start:stop]}{'...' * (stop < len(value))}"

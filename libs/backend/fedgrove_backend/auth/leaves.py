@@ -15,7 +15,7 @@ class LeafIdentity(NamedTuple):
     id: UUID
     branch_id: UUID
     tree_id: UUID
-    #: The branch's count of rotated and revoked tokens, when this leaf showed its own.
+    #: The branch's count of token changes at the moment when this leaf was authenticated.
     token_changes: int
 
     def require_branch(self, branch_id: UUID) -> None:
@@ -24,7 +24,7 @@ class LeafIdentity(NamedTuple):
 
 
 class LeafAuth:
-    """Asks the database on every request, so a changed token counts at once on every replica."""
+    """Checks tokens without a cache, so a revoked one fails at once on every replica."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -79,6 +79,9 @@ async def retired(database: Queryable, leaves: Collection[LeafIdentity]) -> set[
 
 
 async def require_current(database: Queryable, leaf: LeafIdentity, token_changes: int) -> None:
-    """For the end of a long request. It asks nothing unless the branch's count has moved."""
+    """Raise if the leaf's token was revoked during a long request.
+
+    This makes no query unless some token of the branch has changed since the request began.
+    """
     if token_changes != leaf.token_changes and await retired(database, [leaf]):
         raise Unauthorized("The leaf's token has just been revoked; ask for new credentials.")

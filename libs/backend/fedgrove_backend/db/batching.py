@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 
 
 class Batcher[K: Hashable, Item, Answer]:
-    """Runs one batch per key at a time. Nothing waits for company: a lone item is a batch."""
+    """Runs one batch per key at a time. An item waits only if a batch is already running."""
 
     def __init__(self, run: Callable[[K, list[Item]], Awaitable[Sequence[Answer]]]) -> None:
         self._run = run

@@ -14,7 +14,7 @@ from fedgrove_schema.problems import NotFound
 
 type Connection = asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Connection[Any]
 type Pool = asyncpg.Pool[Any]
-#: For a single statement, which needs no transaction.
+#: A pool will do for a single statement, which needs no transaction.
 type Queryable = Pool | Connection
 
 #: Raised when PostgreSQL is down, starting, stopping, failing over, full or too slow.
@@ -55,7 +55,10 @@ async def open_pool(settings: Settings) -> AsyncIterator[Pool]:
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """None leaves it to the URL, where any `sslmode` but `verify-*` accepts any certificate."""
+    """Return a context that verifies certificates, or None to let the URL's `sslmode` decide.
+
+    Every `sslmode` other than `verify-ca` and `verify-full` accepts any certificate.
+    """
     url = settings.database_url.get_secret_value()
     has_its_own = "sslmode=verify-" in url and "sslrootcert=" in url
     return ssl.create_default_context() if settings.require_tls and not has_its_own else None
@@ -75,11 +78,11 @@ def _encode(value: object) -> str:
 
 
 async def _keep_session(_: Connection) -> None:
-    """Skip asyncpg's reset, a round trip per use: nothing here leaves state on a session."""
+    """Skip asyncpg's reset, which costs a round trip. No query leaves state on a session."""
 
 
 async def one_row(database: Queryable, query: str, *arguments: object) -> Any:
-    """Fetch a row that is there unless its tree, branch or leaf has just been deleted."""
+    """Fetch a row that can be missing only if its tree, branch or leaf was just deleted."""
     row = await database.fetchrow(query, *arguments)
     if row is None:
         raise NotFound("It no longer exists; check its id.")

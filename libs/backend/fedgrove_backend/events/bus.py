@@ -1,4 +1,8 @@
-"""RabbitMQ. Rows are the truth and messages are wake-ups, so a lost message costs only time."""
+"""Publishes and consumes events on RabbitMQ.
+
+PostgreSQL holds all state, and a message only wakes a service up. A lost message therefore delays a
+round, and loses nothing.
+"""
 
 import asyncio
 import contextlib
@@ -36,31 +40,32 @@ type Handler = Callable[[Event], Awaitable[None]]
 class _Subscription:
     pattern: str
     handler: Handler
-    #: The workers' shared queue, and how many of its messages this process takes at a time.
+    #: For a work queue: its name, and how many of its messages this process takes at a time.
     share: tuple[str, int] | None
 
 
 class Bus:
-    """Subscribe first, then `run`."""
+    """Call `listen` and `work` before `run`."""
 
     def __init__(self, settings: Settings) -> None:
         self._url = settings.broker_url.get_secret_value()
         self._subscriptions: list[_Subscription] = []
         self._exchange: AbstractExchange | None = None
         self._working: set[asyncio.Task[None]] = set()
-        #: Set once it has first connected.
+        #: This is set once the first connection has been made.
         self.connected = asyncio.Event()
 
     def listen(self, pattern: str, handler: Handler) -> None:
-        """Hear every event whose type fits `pattern`, as does every other listener."""
+        """Subscribe to the events whose type matches `pattern`. Every listener gets each one."""
         self._subscriptions.append(_Subscription(pattern, handler, None))
 
     def work(self, event_type: str, handler: Handler, at_once: int) -> None:
-        """Take a share of the events of one type, each of which goes to one worker."""
+        """Consume the events of one type from a work queue, where each goes to one worker."""
         share, room = (f"fedgrove.{event_type}", at_once), asyncio.Semaphore(at_once)
 
         async def in_turn(event: Event) -> None:
-            async with room:  # The broker's own count starts again with each connection.
+            # The prefetch count is not enough, as it restarts with each connection.
+            async with room:
                 await handler(event)
 
         self._subscriptions.append(_Subscription(event_type, in_turn, share))
@@ -87,11 +92,12 @@ class Bus:
             raise Unavailable("The message broker hung up on an event.") from None
 
     async def run(self) -> None:
-        """Stay connected. Each connection declares it all, as the broker may have been wiped."""
+        """Reconnect for ever, declaring the queues each time in case the broker was wiped."""
         reported = False
         try:
             while True:
-                # In a task of its own, because a closing connection cancels whatever awaits it.
+                # `gather` runs this in its own task, because a closing connection cancels whatever
+                # awaits it.
                 (end,) = await asyncio.gather(self._connect(), return_exceptions=True)
                 reported = reported and self._exchange is None
                 self._exchange = None
@@ -138,7 +144,7 @@ class Bus:
     ) -> AbstractQueue:
         if share := subscription.share:
             await channel.set_qos(prefetch_count=share[1])
-            # The sweeper announces waiting lanes again and again, so old announcements can go.
+            # Messages may expire, because the sweeper announces a waiting lane repeatedly.
             queue = await channel.declare_queue(
                 share[0], durable=True, arguments={"x-message-ttl": 60_000}
             )
@@ -150,7 +156,7 @@ class Bus:
         return queue
 
     async def _take(self, handler: Handler, message: AbstractIncomingMessage) -> None:
-        # The work outlives its channel, which the broker closes on a message held for long.
+        # The work is shielded so that it goes on if the broker closes the channel.
         task = asyncio.create_task(_handle(handler, message))
         self._working.add(task)
         task.add_done_callback(self._working.discard)

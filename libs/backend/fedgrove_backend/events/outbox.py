@@ -1,4 +1,4 @@
-"""Events: written in the transaction that causes them, and published once it has committed."""
+"""The transactional outbox: an event is written with its cause, and published after commit."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ class Transaction:
     _emitted: dict[UUID, list[EventBody]] = field(default_factory=dict)
 
     def emit(self, branch_id: UUID, body: EventBody) -> None:
-        """Add an event. A branch's are written together, just before the commit."""
+        """Add an event. All of a branch's events are written together, just before the commit."""
         self._emitted.setdefault(branch_id, []).append(body)
 
     async def write_events(self) -> list[Event]:
@@ -62,7 +62,8 @@ class Outbox:
             transaction = Transaction(sql)
             yield transaction
             events = await transaction.write_events()
-        for event in reversed(events):  # The last is the one that others wait for.
+        # Publish the last event first, because it is the one that other services wait for.
+        for event in reversed(events):
             # The caller need not wait for the broker: the row is safe, and `relay` will see it.
             task = asyncio.create_task(self._publish(event))
             self._publishing.add(task)
@@ -77,7 +78,7 @@ class Outbox:
             self._published.append(event)
 
     async def mark_published(self) -> None:
-        """Record what the broker has confirmed. Called often, so that one commit serves many."""
+        """Mark the events that the broker has confirmed, in one statement for all of them."""
         events, self._published = self._published, []
         if events:
             await self._pool.execute(

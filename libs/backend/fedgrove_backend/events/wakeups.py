@@ -1,4 +1,4 @@
-"""Wakes whatever in this process waits for a branch's next notice."""
+"""Wakes the requests and sockets in this process that wait for a branch's next notice."""
 
 import asyncio
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ class Wakeups:
         self._pool = pool
         self._watchers: dict[UUID, set[asyncio.Event]] = {}
         self._positions: dict[UUID, int] = {}
-        #: Set when the process is shutting down: waiters should answer with what they have.
+        #: This is set at shutdown, when waiters should answer with what they have.
         self.closing = False
 
     @contextmanager
@@ -34,7 +34,7 @@ class Wakeups:
         self._wake(event.branch_id)
 
     async def recover(self) -> None:
-        """Wake the branches that have moved on, in case their messages were lost."""
+        """Wake the waiters of branches that have new notices, in case a message was lost."""
         if not self._watchers:
             return
         rows = await self._pool.fetch(

@@ -1,4 +1,4 @@
-"""The work that is waiting, and for how long it has."""
+"""Measures the work that is waiting, and how long it has waited."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ class Backlog(NamedTuple):
     oldest_pending_s: float
     unpublished_events: int
     oldest_unpublished_s: float
-    #: Since the expiry of the upload that the sweeper is latest in deleting.
+    #: The time since the expiry of the oldest upload that the sweeper has not yet deleted.
     oldest_expired_s: float
 
 

@@ -14,13 +14,13 @@ from fedgrove_schema.services import SERVICE, Service
 
 
 class RunState(Model):
-    """What a run remembers from its results."""
+    """What a run carries from one round to the next."""
 
     rounds: int = 0
     #: The layout of a learning run's model.
     layout_digest: str | None = None
     layout_signature: str | None = None
-    #: For a service with a step: the last result's values, the step's slots and the steps taken.
+    #: For `maml` and `fedopt`: the last model, the optimizer's arrays and its number of steps.
     model: StoredObject | None = None
     slots: tuple[StoredObject, ...] = ()
     steps: int = 0
@@ -41,7 +41,7 @@ class BranchState:
     run_status: RunStatus
     run_number: int
     run: RunState
-    #: Counts its leaves' rotated and revoked tokens.
+    #: How many times a token of one of its leaves has been rotated or revoked.
     token_changes: int
     lanes_closed: int
 

@@ -1,4 +1,4 @@
-"""Layouts, kept once per branch under their digests."""
+"""Stores each distinct layout once per branch, under its digest."""
 
 from collections.abc import Iterable
 from uuid import UUID
@@ -9,7 +9,7 @@ from fedgrove_schema.layout import Layout
 
 async def save(database: Queryable, branch_id: UUID, layouts: Iterable[Layout]) -> None:
     by_digest = {layout.digest: layout for layout in layouts}
-    # Asking first spares sending a large layout again with every upload.
+    # Checking first avoids sending a large layout again with every upload.
     known = await database.fetch(
         "SELECT digest FROM layouts WHERE branch_id = $1 AND digest = ANY($2)",
         *(branch_id, list(by_digest)),

@@ -1,4 +1,4 @@
-"""Limits the bytes that a branch stores. They are measured aside, off an upload's path."""
+"""Limits the bytes that a branch stores. They are measured in the background."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from fedgrove_backend.db.pool import DATABASE_OUTAGES, Pool
 from fedgrove_backend.federation import objects
 from fedgrove_schema.problems import NoRoom
 
-#: The time between measurements of a branch that may be half full, and of any other in use.
+#: A branch is measured often once it may be half full, and rarely before that.
 _NEAR_S, _FAR_S = 0.5, 10
 
 _BYTES_IN_ROWS = """
@@ -26,7 +26,7 @@ _BYTES_IN_ROWS = """
 class _Usage:
     measured: int = 0
     measured_at: float = -math.inf
-    #: What this process has been offered since.
+    #: The bytes that leaves have sent to this process since that measurement.
     offered: int = 0
     measuring: asyncio.Task[None] | None = None
 
@@ -45,7 +45,7 @@ class Quota:
         if due and not usage.measuring:
             usage.measuring = asyncio.create_task(self._measure(branch_id, usage))
         if usage.measuring and usage.measured + size > self._most_bytes:
-            await asyncio.shield(usage.measuring)  # Nobody is refused on an old figure.
+            await asyncio.shield(usage.measuring)  # Refuse only on a fresh measurement.
         if usage.measured + size > self._most_bytes:
             raise NoRoom(
                 f"The branch stores {usage.measured} bytes, and this would take it over its limit "

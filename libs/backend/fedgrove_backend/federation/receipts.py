@@ -1,4 +1,4 @@
-"""Which results have reached which leaves, so that none is announced to a leaf twice."""
+"""Records which results have reached which leaves, so that none is announced twice."""
 
 from collections.abc import Iterable
 from uuid import UUID
@@ -13,7 +13,7 @@ async def record(
     database: Queryable, reached: Iterable[tuple[UUID, UUID]], keep_result_s: float = 0
 ) -> None:
     """Record (lane, leaf) pairs. The lanes' results stay in the store for `keep_result_s`."""
-    if pairs := sorted(set(reached)):  # In one order everywhere, so that writers cannot deadlock.
+    if pairs := sorted(set(reached)):  # Sorting keeps concurrent writers from deadlocking.
         await database.execute(
             """
             INSERT INTO receipts (lane_id, leaf_id, link_until)

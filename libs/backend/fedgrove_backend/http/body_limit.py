@@ -1,4 +1,7 @@
-"""Bounds the bodies that FastAPI reads whole, which it does before it asks who sent them."""
+"""Limits the size, number and silence of the JSON bodies that FastAPI reads whole.
+
+FastAPI's own `max_body_size` answers in plain text, and every error here must be JSON.
+"""
 
 import asyncio
 
@@ -11,7 +14,7 @@ from fedgrove_schema.problems import OverLimit, Stalled, TooLarge
 #: A route that streams its body, and bounds it itself, sets this in its request's scope.
 STREAMED = "fedgrove.streamed"
 
-#: A process holds so many of the largest bodies at once. A small one always has room.
+#: A process buffers at most this many bodies of the largest size. Small bodies are exempt.
 _LARGEST_AT_ONCE, _SMALL_BYTES = 8, 64 * 1024
 
 

@@ -42,9 +42,9 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Microservice:
     routers: Sequence[APIRouter] = ()
-    #: Each runs until the process stops.
+    #: These background tasks run until the process stops.
     chores: Sequence[Coroutine[Any, Any, None]] = ()
-    #: Whether it waits on `Backend.wakeups`.
+    #: Whether the service waits on `Backend.wakeups`.
     hears_notices: bool = False
 
 
@@ -54,7 +54,7 @@ def serve(builders: Mapping[str, Callable[[Backend], Microservice]], settings: S
     logs.configure(settings, name)
     # FastAPI silences this itself, but not for the schema's models, which are built on first use.
     warnings.filterwarnings("ignore", "The 'alias' attribute with value")
-    # Each connection is an open file, and the usual allowance of those is only 1,024.
+    # Each connection is an open file, and the usual soft limit on those is only 1,024.
     with contextlib.suppress(ValueError, OSError):
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -80,7 +80,7 @@ async def _serve(
         server = _Server(_app(backend, services), backend)
         inherited = None if settings.listen_fd is None else socket.socket(fileno=settings.listen_fd)
         async with running(backend.bus.run(), every(0.5, backend.outbox.mark_published)):
-            # A broker that is starting is worth a moment; one that is down must not stop uploads.
+            # Wait briefly for the broker, but serve without it: uploads do not need it.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(backend.bus.connected.wait(), 5)
             _settle_memory()
@@ -90,9 +90,9 @@ async def _serve(
 
 
 def _settle_memory() -> None:
-    gc.freeze()  # What start-up made stays, so collections need not look through it again.
-    # Once it has freed a block this large, glibc keeps twice as much at hand. Otherwise it returns
-    # each chunk of an upload to the kernel, and pays for fresh pages for the next.
+    gc.freeze()  # The garbage collector need not scan what start-up created.
+    # Freeing a block this large raises glibc's threshold for returning memory to the kernel.
+    # Otherwise every chunk of an upload would pay for fresh pages.
     bytes(2 * 1024**2)
 
 

@@ -11,7 +11,7 @@ _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 
 def check_json(text: bytes | bytearray, settings: Settings) -> None:
     """Raise if the text has too many values, or nests them too deeply. It need not be valid."""
-    # Dropping the zeros makes UTF-16, which FastAPI also reads, look much like UTF-8.
+    # FastAPI also reads UTF-16, which looks like UTF-8 once its zero bytes are dropped.
     unescaped = text.replace(b"\0", b"").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(_BRACES_AS_BRACKETS, _ALL_BUT_MARKS), np.uint8)
     quotes = marks == ord('"')

@@ -1,4 +1,4 @@
-"""Sizes each read from a connection, so that memory does not grow with their number.
+"""Limits the size of each socket read, so that memory does not grow with the connections.
 
 Left alone, the event loop reads 256 KB from every ready socket before any request is looked at.
 """
@@ -9,10 +9,10 @@ from typing import Any
 from fedgrove_backend.http.protocol import LimitedProtocol
 from fedgrove_backend.settings import Settings
 
-#: One serves all, as the parser copies what it keeps before the next read.
+#: All connections share this buffer, because the parser copies what it keeps.
 _BUFFER = memoryview(bytearray(512 * 1024))
 _CROWD = 32
-#: In a crowd: enough for a request's headers, and then for each piece of its body.
+#: With many connections, a read is just large enough for the headers or one piece of a body.
 _FIRST_READ, _LATER_READ = _BUFFER[: 8 * 1024], _BUFFER[: 256 * 1024]
 
 
@@ -31,7 +31,7 @@ class MeteredProtocol(asyncio.BufferedProtocol):
         http = self._http
         http.data_received(_BUFFER[:nbytes])
         if self._is_in_a_body() and http.cycle.body and not http.cycle.response_complete:
-            http.flow.pause_reading()  # Until the route asks for more.
+            http.flow.pause_reading()  # Reading resumes when the route asks for more.
 
     def _is_in_a_body(self) -> bool:
         return self._http.cycle is not None and self._http.cycle.more_body

@@ -1,4 +1,4 @@
-"""Bounds what a connection can hold outside its requests: headers, and silence either way.
+"""Extends uvicorn's HTTP protocol with a limit on headers and with timeouts for silence.
 
 Uvicorn's fast parser has no limit on headers, and no timeout but that between two requests.
 """
@@ -13,9 +13,9 @@ from fedgrove_backend.http.responses import respond_to
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.problems import HeadersTooLarge, Malformed, Problem, Stalled
 
-#: In a request's scope: a function to call if its caller hangs up before it is answered.
+#: Under this key, a request's scope may hold a function to call if the client disconnects.
 ON_HANG_UP = "fedgrove.on_hang_up"
-#: Closing at once would reset a caller that is still sending, before it had read the refusal.
+#: The connection stays open this long after a refusal, so that a client can read it.
 _LINGER_S = 2
 
 
@@ -23,7 +23,7 @@ class LimitedProtocol(HttpToolsProtocol):
     def __init__(self, settings: Settings, **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
         self._most_bytes, self._stalled_s = settings.max_header_bytes, settings.stalled_upload_s
-        #: Counts what has come since the last thing that the parser passed on.
+        #: The bytes received since the parser last completed the headers or a piece of body.
         self._unparsed_bytes = 0
         self._moved_at = self.loop.time()
         self._blocked_at: float | None = None
@@ -111,7 +111,7 @@ class LimitedProtocol(HttpToolsProtocol):
     def _refuse(self, problem: Problem) -> None:
         self._refusal = problem
         self._timer.cancel()
-        if self._answering():  # An answer now would be taken for that request's.
+        if self._answering():  # The client would take a refusal for the answer to that request.
             self.transport.abort()
             return
         response = respond_to(problem)

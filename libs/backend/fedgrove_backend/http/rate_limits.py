@@ -1,6 +1,6 @@
 """Keeps one leaf from starving the rest, by limits on its requests to this process.
 
-They are counted by token, before it is checked. So a refusal costs no trip to the database, and
+Requests are counted by their token, before it is checked. A refusal therefore costs no query, and
 nobody can use up a leaf's allowance without its token.
 """
 
@@ -19,13 +19,13 @@ from fedgrove_schema.problems import OverLimit
 
 #: A leaf that has been quiet may use this many seconds' worth of requests at once.
 _BURST_S = 2
-#: Nobody receives this status, which proxies use too. It keeps the request out of the error rate.
+#: This is nginx's status for a client that has gone. It keeps the request out of the error rate.
 _HUNG_UP = 499
 
 
 @dataclass(slots=True)
 class _Usage:
-    #: When its requests so far will have been paid for, at the allowed rate.
+    #: The time at which the requests so far would have ended, had they come at the allowed rate.
     paid_at: float = 0
     requests: int = 0
     uploads: int = 0
@@ -57,7 +57,7 @@ class RateLimits:
             usage.uploads -= is_upload
 
     async def _until_hang_up(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Drop a held request that nobody waits for, or it would count against the next."""
+        """Cancel a long poll whose client has gone, so that it stops counting against the leaf."""
         cutoff = asyncio.timeout(None)
         try:
             async with cutoff:

@@ -1,4 +1,7 @@
-"""A span and metrics for each request. FastAPI's own would record queries, and so signed links."""
+"""Records a span and metrics for each request.
+
+FastAPI's own telemetry is not used, because it records paths and queries, which hold users' text.
+"""
 
 import logging
 import time
@@ -33,7 +36,7 @@ class RequestTelemetry:
                 try:
                     await self._app(scope, request.receive, request.send)
                 except Exception:
-                    # It has been answered. Uvicorn would log it too late for the trace's id.
+                    # The 500 has been sent. Uvicorn would log this after the span had ended.
                     logger.exception("A request failed")
                 finally:
                     request.finish()

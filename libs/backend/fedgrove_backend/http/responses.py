@@ -28,7 +28,7 @@ _HTTP_ERRORS = {
     ),
     405: (405, "method_not_allowed", "This path does not take that method; see /docs."),
 }
-#: PostgreSQL's journal grows by 16 MiB at a time.
+#: PostgreSQL's write-ahead log grows by 16 MiB at a time.
 _LEAST_ROOM_BYTES = 32 * 1024**2
 _DISK_FULL = Unavailable("The server's disk is full; ask the operator to make room.", "disk_full")
 
@@ -91,7 +91,7 @@ def as_problem(error: Exception) -> Problem | None:
 
 
 def _has_no_room() -> bool:
-    """On one machine, a server that has stopped for want of room shares this process's disk."""
+    """Return whether this disk is full. Under `fedgrove up`, the three servers share it."""
     try:
         return shutil.disk_usage(os.environ.get("TMPDIR") or "/tmp").free < _LEAST_ROOM_BYTES
     except OSError:

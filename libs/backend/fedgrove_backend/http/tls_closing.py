@@ -11,14 +11,14 @@ from typing import Any
 
 
 async def hurry(connections: Iterable[Any]) -> None:
-    """Have each closing connection read an end of file. It still sends what it holds."""
+    """Shut the reading side of each closing connection. Its pending output is still sent."""
     for transport in (each.transport for each in connections):
         if transport.is_closing() and transport.get_extra_info("sslcontext"):
-            with contextlib.suppress(OSError):  # It has closed meanwhile.
+            with contextlib.suppress(OSError):  # The socket may have closed meanwhile.
                 _shut_reading(transport.get_extra_info("socket"))
 
 
 def _shut_reading(lent: socket.socket | None) -> None:
-    if lent:  # The loop lends a stand-in that refuses `shutdown`.
+    if lent:  # uvloop returns a proxy for the socket, which refuses `shutdown`.
         with socket.fromfd(lent.fileno(), lent.family, lent.type) as copy:
             copy.shutdown(socket.SHUT_RD)

@@ -1,6 +1,6 @@
-"""Connections to the object store, over which bytes move without passing through Python.
+"""A pool of HTTP connections to the object store, which send from files and read into buffers.
 
-`http.client` is used directly, as no client above it sends from a file or reads into a buffer.
+`http.client` is used directly, because no higher-level client does either without copying.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ type Body = bytes | bytearray | Spooled
 
 
 class S3Response:
-    """Close it, and its connection is used again if the body was read to its end."""
+    """On `close`, the connection returns to the pool if the body was read to its end."""
 
     def __init__(
         self, connection: http.client.HTTPConnection, idle: deque[http.client.HTTPConnection]
@@ -70,7 +70,7 @@ class S3Response:
 
 
 class S3Connections:
-    """Every URL that it is given must be on the same server."""
+    """A pool for one server. Every URL passed to `send` must have the same host."""
 
     def __init__(self) -> None:
         self._idle: deque[http.client.HTTPConnection] = deque()
@@ -87,7 +87,7 @@ class S3Connections:
             for name, value in {"Host": url.netloc, **length, **headers}.items():
                 connection.putheader(name, str(value))
             connection.endheaders()
-            # A store that turns a request down may hang up first; its answer says why.
+            # A store that refuses a request may disconnect early. Its response still says why.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 if isinstance(body, Spooled):
                     body.spool.send(connection.sock, body.span)

@@ -1,7 +1,8 @@
-"""Tells a damaged object from an outage.
+"""Tells a corrupt object from an outage of the store.
 
-A store whose disk has spoilt an object does not say so: it answers 500, or hangs up in the middle.
-The sign is that it keeps failing at one place in that object, while it takes and serves a new one.
+A store does not report that its disk has corrupted an object: it answers 500, or disconnects in the
+middle. An object counts as corrupt if reads keep failing at one offset while a new object can be
+written and read.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from uuid import uuid4
 from fedgrove_backend.storage.store import LostObject, ObjectStore, StoredObject
 from fedgrove_schema.problems import Unavailable
 
-#: So many that a bad network cannot plausibly fail each of these reads and none of the probes.
+#: With this many, a bad network cannot plausibly fail every read and none of the probes.
 _FAILED_READS = 12
 _PIECE_BYTES, _STRIDE_BYTES = 64 * 1024, 8 * 1024**2
 

@@ -1,9 +1,9 @@
-"""Lets a service on the same machine read an object from the spool that it was stored from.
+"""A cache on local disk, through which services on one machine pass objects to each other.
 
-The store is the truth, and a copy only saves fetching from it. A writer offers a copy as a second
-link to its spool, named by the object's id. One reader takes it, by locking it and removing that
-name, and checks it as it would the store's bytes. The spool is written again only once the name
-and the lock are both gone.
+The settings and the manual call this the handover. It only saves a fetch from the store. The writer
+of an object hard-links its spool file under the object's id. One reader takes that copy by locking
+it and removing the link, and verifies its checksum. The writer reuses the spool only once both the
+link and the lock are gone.
 """
 
 import asyncio
@@ -21,12 +21,12 @@ from uuid import UUID, uuid4
 
 from fedgrove_backend.storage.spool import Spool
 
-#: A round that takes longer is not waiting for the store, and a site's values should not linger.
+#: Copies are kept only briefly, because they hold sites' values and only quick rounds gain.
 _KEEP_S = 15
-#: Each spool is an open file. The smallest counts as this share of the room, to bound their number.
+#: Each spool is an open file. Counting each as at least this share of the cache bounds them.
 _MOST_SPOOLS = 2048
 _LOOKS = 3
-#: The disk is for the objects themselves, so copies take no more than this share of what is free.
+#: Copies take at most this share of the free disk, which the store itself needs.
 _DISK_SHARE = 0.1
 
 
@@ -36,7 +36,8 @@ class Copy(Spool):
     def __init__(self, folder: str, capacity: int, on_removal: Callable[[int], None]) -> None:
         path, self.capacity = f"{folder}/spool-{uuid4()}", capacity
         super().__init__(io.FileIO(os.open(path, os.O_CREAT | os.O_RDWR, 0o600), "r+"))
-        #: Its own, and the one that it was last offered as. They go with it, or with the process.
+        #: The spool's own path, followed by the link under which it was last offered. Both are
+        #: removed when this object is collected or the process exits.
         self.names, self.offered_at = [path], 0.0
         self._removal = weakref.finalize(self, _remove_copy, self.names, on_removal, capacity)
 
@@ -60,7 +61,7 @@ class LocalCache:
         self._folder = folder and str(folder)
         self._most_bytes, self._held_bytes = most_bytes, 0
         self._least_bytes = max(most_bytes // _MOST_SPOOLS, 4096)
-        #: By capacity, oldest first.
+        #: The spools that have been offered, by capacity and oldest first.
         self._offered: defaultdict[int, deque[Copy]] = defaultdict(deque)
 
     def reserve(self, expected_bytes: int) -> Copy | None:
@@ -87,14 +88,14 @@ class LocalCache:
         """Offer the first bytes of a spool as an object that is now in the store."""
         copy.names[1:], copy.offered_at = [f"{self._folder}/{object_id}"], time.monotonic()
         with contextlib.suppress(OSError):
-            if copy.extent > size:  # Or the end of an earlier object would stay for ever.
+            if copy.extent > size:  # Cut off what remains of a larger, earlier object.
                 os.ftruncate(copy.fd, size)
                 copy.extent = size
             os.link(*copy.names)
             self._offered[copy.capacity].append(copy)
 
     def take(self, object_id: UUID, size: int) -> Spool | None:
-        """Return an object's copy, which stays as it is for as long as it is referred to."""
+        """Return an object's copy, if there is one. It is not reused until it is collected."""
         if not self._folder:
             return None
         with contextlib.suppress(OSError):
@@ -105,7 +106,7 @@ class LocalCache:
         return None
 
     async def expire(self) -> None:
-        """Remove the copies that have aged, a dead process's too, or all if the disk is filling."""
+        """Remove old copies, including a dead process's. If the disk is filling, remove all."""
         if not self._folder:
             return
         cutoff = time.monotonic() - (_KEEP_S if self._has_room(self._folder, 0) else 0)
@@ -128,7 +129,7 @@ class LocalCache:
 
 
 def _rounded_up(size: int) -> int:
-    """So that the uploads of a branch can share spools, though they were packed differently."""
+    """Round a size up, so that uploads of nearly equal size can reuse each other's spools."""
     return size + -size % (1 << (size.bit_length() - 3))
 
 
@@ -137,7 +138,7 @@ def _remove_aged(folder: str) -> None:
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             with contextlib.suppress(OSError, ValueError):
-                UUID(entry.name.removeprefix("spool-"))  # Any other file is not ours.
+                UUID(entry.name.removeprefix("spool-"))  # This raises for a file that is not ours.
                 if entry.stat().st_mtime < cutoff:
                     _remove(entry.path)
 

@@ -1,4 +1,4 @@
-"""Temporary files, which keep bytes in transit out of a process's memory."""
+"""Spools are temporary files, which keep bytes in transit out of a process's memory."""
 
 import contextlib
 import errno
@@ -59,15 +59,15 @@ class Spool:
             raise OSError(errno.EIO, "a spool was emptied while it was being sent")
 
     def discard(self) -> None:
-        """Free its disk now, because an error's traceback may refer to it for hours."""
+        """Free the disk space now, because a traceback may keep this object alive for hours."""
         with contextlib.suppress(OSError):
             os.ftruncate(self.fd, 0)
 
 
 class _Cursor:
-    """A position of one sender's own. The file's is shared between threads.
+    """A file-like view with its own position, because threads share the spool's descriptor.
 
-    `socket.sendfile` reads and seeks wherever the kernel cannot send from the file.
+    `socket.sendfile` calls `read` and `seek` where the kernel cannot send from the file.
     """
 
     def __init__(self, fd: int, offset: int) -> None:
@@ -86,7 +86,7 @@ class _Cursor:
 
 
 class Spools:
-    """Lends spools out again, because overwriting a file costs far less than growing one."""
+    """A pool of spools. Overwriting a file costs far less than growing a new one."""
 
     def __init__(self) -> None:
         self._idle: deque[Spool] = deque(maxlen=_MOST_IDLE)

@@ -31,13 +31,13 @@ from fedgrove_schema.problems import Unavailable
 logger = logging.getLogger(__name__)
 
 
-#: Bounds the store's memory too, which grows with every request in flight.
+#: This also bounds MinIO's memory, which grows with every request in flight.
 _THREADS = 6
 _PIECE_BYTES = 256 * 1024
-#: The one object whose name is not an id.
+#: This object names the database that owns the bucket. Every other object is named by a UUID.
 _OWNER = "fedgrove-installation"
 _SIGNATURE_LIFE_S = 15 * 60
-#: The most that S3 lists at a time.
+#: S3 lists at most this many parts at a time.
 _PARTS_PER_PAGE = 1000
 
 
@@ -173,7 +173,7 @@ class ObjectStore:
         doomed = (DeleteObject(str(object_id)) for object_id in object_ids)
         with _outages():
             for failure in self._s3.remove_objects(self.bucket, doomed):
-                # One that the disk has spoilt may never go, and must not hold up the rest.
+                # A corrupt object may never be deletable, and must not hold up the rest.
                 logger.warning("Object %s was not deleted: %s", failure.name, failure.code)
 
     def object_ids(self) -> Iterator[UUID]:

@@ -17,25 +17,25 @@ from fedgrove_schema.problems import Unavailable
 
 PART_BYTES = 16 * 1024**2  # S3 takes up to 10,000 parts, so an object can reach 156 GiB.
 _GATHER_BYTES = 128 * 1024
-#: With two, the store takes in one part while it waits for its disk to flush the other.
+#: With two parts in flight, the store receives one while it flushes the other to disk.
 _MOST_IN_FLIGHT = 2
 
 
 class ObjectWriter:
-    """Sends parts while the next one fills.
+    """Uploads each full part while the next one is being filled.
 
     Only whole parts are sent, so a slow sender holds no connection or thread of the store's.
     Unless `finish` succeeds, nothing is left behind.
     """
 
     def __init__(self, store: ObjectStore, expected_bytes: int = 0) -> None:
-        """An object that turns out to be of about the expected size is also handed over."""
+        """If the object has about the expected size, a copy is left in the local cache."""
         self._store, self._id = store, uuid4()
         self._size = self._crc = 0
         self._copy = store.local_cache.reserve(expected_bytes) if expected_bytes else None
-        #: Parts take turns in so many places in the spool.
+        #: The spool is a ring buffer that holds this many parts.
         self._spool_parts = max(-(-self._copy.capacity // PART_BYTES) if self._copy else 0, 2)
-        #: The last few bytes, which are not worth a write yet.
+        #: Small pieces collect here until they are worth one write to the spool.
         self._gathered = bytearray()
         self._upload_id: str | None = None
         self._etags: list[asyncio.Future[str]] = []
@@ -97,7 +97,7 @@ class ObjectWriter:
 
     @property
     def _has_spilled(self) -> bool:
-        """Whether any of it is in the spool."""
+        """Whether any of the object has been written to the spool."""
         return self._size > len(self._gathered)
 
     @property
@@ -105,7 +105,7 @@ class ObjectWriter:
         return self._size - len(self._etags) * PART_BYTES
 
     def _flush(self) -> Spooled:
-        """Return the part so far."""
+        """Write the collected pieces to the spool, and return the current part."""
         start = len(self._etags) % self._spool_parts * PART_BYTES
         stop = start + self._filled
         self._spool.write(self._gathered, stop - len(self._gathered))
@@ -113,7 +113,7 @@ class ObjectWriter:
         return Spooled(self._spool, range(start, stop))
 
     async def _send_part(self) -> None:
-        """Return once the next part's place in the spool is free."""
+        """Start to upload the current part, and wait until the spool has room for the next."""
         store, part, most = self._store, self._flush(), min(self._spool_parts - 1, _MOST_IN_FLIGHT)
         self._upload_id = self._upload_id or await self._run(store.begin_parts, self._id)
         if len(self._etags) >= most:

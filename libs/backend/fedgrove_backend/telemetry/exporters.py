@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.sampling import Sampler, SamplingResult
 
 from fedgrove_backend.telemetry.round_traces import root_span_id, rooting
 
-#: A round links to each of its uploads.
+#: A round's span links to each of its uploads, which would pass the default limit of 128.
 _MOST_LINKS = 10_000
 
 
@@ -29,7 +29,7 @@ def start(service_name: str, signals: Collection[str]) -> list[Callable[[], obje
     ours = {
         "service.name": service_name,
         "service.version": version("fedgrove"),
-        # Without it, replicas' counters would overwrite each other.
+        # Without an instance id, replicas' counters would overwrite each other.
         "service.instance.id": str(uuid.uuid4()),
     }
     resource = Resource.create(ours).merge(OTELResourceDetector().detect())
@@ -65,7 +65,7 @@ class _RoundIds(RandomIdGenerator):
 
 
 class _EvenSampler(Sampler):
-    """Ratio samplers read an id's low half, whose first bits are the same in every UUID."""
+    """Mixes a trace id's halves. Ratio samplers read the low half, where a UUID has fixed bits."""
 
     def __init__(self, chosen: Sampler) -> None:
         self._chosen = chosen

@@ -56,7 +56,7 @@ class _Formatter(logging.Formatter):
 
 
 def _without_messages(error: BaseException | None, seen: set[int]) -> list[str]:
-    """Say where each error in a chain arose. Its message may quote a row or an upload."""
+    """Return a chain's tracebacks without their messages, which may quote a row or an upload."""
     if error is None or id(error) in seen:
         return []
     seen.add(id(error))

@@ -6,7 +6,7 @@ from opentelemetry import metrics
 from opentelemetry.metrics import Histogram, Observation
 
 _meter = metrics.get_meter("fedgrove")
-#: From a toy model's round to a day's training.
+#: The buckets run from a toy model's round to a day's training.
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000)
 
 

@@ -1,4 +1,4 @@
-"""A round's trace has its aggregation's id, so any process can add to it and anyone can find it."""
+"""A round's trace id is its aggregation id, so any process can add a span to it."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -10,7 +10,7 @@ from opentelemetry.util.types import Attributes
 
 from fedgrove_backend.telemetry.traces import tracer
 
-#: Set while a round's root span is being made, for the generator of ids.
+#: While a round's root span is being started, this tells the id generator which round it is.
 rooting: ContextVar[UUID | None] = ContextVar("rooting", default=None)
 
 
@@ -28,7 +28,7 @@ def start_root(aggregation_id: UUID, start_ns: int, attributes: Attributes = Non
 
 def under_root(aggregation_id: UUID) -> Context:
     """Return the parent for a span of the round."""
-    # A span that is never ended is never exported. This one brings the sampler's decision.
+    # This span is never ended, and so never exported. It only supplies the sampler's decision.
     root = start_root(aggregation_id, 0).get_span_context()
     return trace.set_span_in_context(trace.NonRecordingSpan(root), Context())
 

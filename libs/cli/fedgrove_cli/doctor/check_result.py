@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The result of one of the doctor's checks."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,5 +9,5 @@ class CheckResult:
     check: str
     #: After a `warn`, rounds can still work.
     status: Literal["ok", "warn", "fail"]
-    #: Unless all is well, it says what to do.
+    #: For a warning or a failure, this says what to do.
     detail: str

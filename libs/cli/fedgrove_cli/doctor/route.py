@@ -20,7 +20,7 @@ from fedgrove_schema.problems import Failure
 
 _TIMEOUT_S = 20
 _RENEW_DAYS = 14
-#: Over the megabyte at which proxies commonly stop.
+#: This is over the 1 MB to which proxies commonly limit a request.
 _PROBE_BYTES = 2 * 1024**2
 
 
@@ -117,7 +117,7 @@ class Route:
         )
 
     def _large_request(self) -> CheckResult:
-        """Fedgrove does nothing with this request, but answers it in its own way."""
+        """Send a large request to an unknown path. Fedgrove's own 404 shows that it got through."""
         try:
             response = self._request("POST", "/api/v1/doctor", bytes(_PROBE_BYTES))
             if _failure(_start_of(response)) and response.status < 500:
@@ -129,7 +129,7 @@ class Route:
         return CheckResult("uploads", "fail", f"A request of 2 MB {outcome}; {remedy}.")
 
     def websocket(self, ticket: dict[str, str] | None) -> CheckResult:
-        """Without a ticket, being turned away by the notifier itself shows that it is reached."""
+        """Open the websocket. Without a ticket, the notifier's 401 shows that it is reached."""
         url = self._url._replace(scheme=(self._url.scheme or "").replace("http", "ws"))
         try:
             with connect(
@@ -163,7 +163,7 @@ _NAME_THE_CA = (
 )
 _CHECK_THE_TIME = "check this machine's clock, and otherwise have the certificate renewed"
 _USE_ITS_NAME = "use the name that it was issued for, or have it issued for this one"
-#: By OpenSSL's code: not yet valid, expired, another name, another address.
+#: OpenSSL's codes mean: not yet valid, expired, wrong host name, and wrong IP address.
 _CERTIFICATE_REMEDIES = {
     9: _CHECK_THE_TIME,
     10: _CHECK_THE_TIME,

@@ -47,7 +47,7 @@ def simulate(
     pacing = settings.pacing(quorum, None, None, deadline, min_files)
     chosen = service_for(leaves, settings.with_further({"current": service, **pacing}, further))
     shared = settings.read_model_config(model_config)
-    if out:  # Now, rather than after an hour of training.
+    if out:  # A bad path should fail now, and not after an hour of training.
         out.parent.mkdir(parents=True, exist_ok=True)
     if not data_dir:
         typer.echo("Starting PostgreSQL, RabbitMQ, MinIO and the services...", err=True)

@@ -35,7 +35,8 @@ def run(trial: Trial, command: Sequence[str], arguments: Sequence[str]) -> str |
             own = [argument.replace("{index}", str(index)) for argument in arguments]
             env = _environment(credentials, index, len(trial.leaves))
             copies.append(_Copy([*command, *own], env, f"{leaf.name:{width}} | "))
-        for copy in copies:  # Only now, as a process must not fork while it has threads.
+        # Threads start last, because a process must not fork while it has them.
+        for copy in copies:
             copy.relay()
         return _watch(trial, copies)
 
@@ -62,7 +63,8 @@ class _Copy:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            start_new_session=True,  # So that its data loaders can be stopped with it.
+            # A session of its own lets its data loaders be stopped with it.
+            start_new_session=True,
             preexec_fn=signal_when_orphaned(signal.SIGKILL),
         )
         self._prefix = prefix

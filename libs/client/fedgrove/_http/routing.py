@@ -1,4 +1,4 @@
-"""The way to a server: its URL, the proxy in between, and whom to trust."""
+"""Chooses a server's URL, the proxy to use, and the certificates to trust."""
 
 import os
 import ssl
@@ -51,7 +51,7 @@ def proxy_for(url: Url, config: APIConfig) -> Url | None:
 
 
 def trust(config: APIConfig) -> ssl.SSLContext:
-    """Trust the CA that was named or else, together, all that the environment names."""
+    """Trust only `ca_file` if it is given, and otherwise the system's and the environment's CAs."""
     context = create_urllib3_context()
     if not config.ca_file:
         context.load_default_certs()

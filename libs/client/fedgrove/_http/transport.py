@@ -1,4 +1,4 @@
-"""Requests to a server, repeated through outages. The HTTP library's errors end here."""
+"""Sends requests, retries them through outages, and turns urllib3's errors into the SDK's."""
 
 import logging
 import math
@@ -29,7 +29,7 @@ Response = urllib3.BaseHTTPResponse
 #: A firewall may forget an idle connection without telling either end.
 _IDLE_S = 30
 _SILENCE_S = 60
-#: How long past the caller's timeout an answer is awaited, as it says what the round lacks.
+#: How long to wait past the caller's timeout for the answer that says what the round lacks.
 _GRACE_S = 2
 #: Until a server has answered once, a wrong URL is likelier than an outage.
 _FIRST_CONTACT_S = 3
@@ -46,7 +46,7 @@ class Deadline:
         return max(self._at - time.monotonic(), 0)
 
     def hold_s(self, most_s: float = MAX_WAIT_S) -> float:
-        """Return how long the next request may ask to be held."""
+        """Return how long the next long poll may ask the server to wait."""
         return round(min(self.left_s, most_s, MAX_WAIT_S), 3)
 
 
@@ -56,7 +56,7 @@ class Call:
     path: str
     query: Mapping[str, object] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
-    #: Called anew for each attempt.
+    #: This is called again for each attempt.
     body: Callable[[], bytes | Iterable[bytes | memoryview]] | None = None
     #: Whether it may be sent again when it is unknown whether the server acted on it.
     repeatable: bool = True
@@ -67,12 +67,12 @@ class Call:
         return cls(method, path, {}, {"Content-Type": "application/json"}, lambda: text, repeatable)
 
     def attempts(self) -> Iterator[Self]:
-        """Only the first is held, so a proxy that cuts long polls does not pass for an outage."""
+        """Yield each attempt's call. Only the first is a long poll, in case a proxy cuts those."""
         return chain([self], repeat(replace(self, query={**self.query, "wait": None})))
 
 
 class Interruption(Exception):
-    """A failure that another attempt may not meet."""
+    """A failure that is worth a retry."""
 
     def __init__(self, error: errors.FedgroveError, pause_s: float = 0, attempts: float = math.inf):
         self.error, self.pause_s, self.attempts = error, pause_s, attempts
@@ -214,7 +214,8 @@ class _Outage:
     def is_hopeless(self, state: tenacity.RetryCallState) -> bool:
         over = self._length_s() >= self._patience_s or not self._deadline.left_s
         attempts = _interruption(state).attempts
-        self._doubtful += attempts < math.inf  # Those lost to a plain outage do not count.
+        # Attempts that failed in a plain outage do not count.
+        self._doubtful += attempts < math.inf
         return over or self._doubtful >= attempts
 
     def pause_s(self, state: tenacity.RetryCallState) -> float:

@@ -14,7 +14,10 @@ class Attendance(TypedDict):
 
 
 def attend[Held: (HeldNumbers, HeldCategories)](held: Held, min_count: int) -> tuple[Held, Message]:
-    """Return what the site may speak of, which is nothing if it holds too little, and say so."""
+    """Return the data that the site may share, and the message with its counts.
+
+    A site with fewer than `min_count` values shares none of them.
+    """
     withheld = 0 < held.count < min_count
     shared = type(held)() if withheld else held
     return shared, {

@@ -52,10 +52,10 @@ def describe_categories(
 
 
 def _post(board: Array, names: Collection[str], attempt: int) -> None:
-    """Write each name into a few rows, four bytes to a cell, under a priority in the upper half.
+    """Write each name into a few rows, four bytes to a cell, with a priority in the upper bits.
 
-    So an element-wise maximum over the sites leaves one whole name in each row, and a name that
-    loses all its rows is posted again.
+    The element-wise maximum over all sites then leaves one whole name in each row. A name that
+    loses all its rows is posted again in the next round.
     """
     for name in names:
         priority, rows = _hashes(name, attempt)
@@ -68,7 +68,8 @@ def _read(board: Array, attempt: int) -> Iterator[str]:
     for row in board[board[:, 0] > 0]:
         content = row.astype("<u4").tobytes()
         name = content[1 : 1 + content[0]].decode(errors="replace")
-        if _hashes(name, attempt)[0] == row[0] >> 32:  # Or two names of one priority have mixed.
+        # Otherwise two names of equal priority have mixed.
+        if _hashes(name, attempt)[0] == row[0] >> 32:
             yield name
 
 

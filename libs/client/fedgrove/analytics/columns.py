@@ -36,7 +36,7 @@ def _pairs(table: Any) -> list[tuple[object, Any]]:
         if table.dtype.names:
             return [(name, table[name]) for name in table.dtype.names]
         return list(enumerate(table.T)) if table.ndim == 2 else [("values", table)]
-    if len(getattr(table, "shape", ())) == 1:  # A Series.
+    if len(getattr(table, "shape", ())) == 1:  # This is a Series.
         return [(table.name or "values", table)] if hasattr(table, "name") else [("values", table)]
     if hasattr(table, "items"):
         return list(table.items())
@@ -62,7 +62,7 @@ def present(name: str, column: Any) -> tuple[Array, int]:
         values = np.asarray(drop() if drop else column)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInput(f"The column {name!r} is not an array: {error}") from None
-    if drop and values.ndim > 1:  # Its nulls are rows, and a struct's fields would be pooled.
+    if drop and values.ndim > 1:  # A struct column's fields would otherwise be pooled together.
         raise InvalidInput(f"The column {name!r} has several values in each row{_FLATTEN}")
     values, kind = values.reshape(-1), values.dtype.kind
     # In a list, a NaN among text would become "nan", and would round the large integers beside it.
@@ -86,7 +86,7 @@ def _dropper(column: Any) -> Callable[[], Any] | None:
 
 
 def _is_present(value: Any) -> bool:
-    # pandas' NA answers a comparison with itself, and NaN and NaT with False.
+    # NaN and NaT are unequal to themselves, and comparing pandas' NA gives NA, which is no bool.
     return value is not None and isinstance(same := value == value, bool | np.bool_) and bool(same)
 
 

@@ -16,14 +16,14 @@ class Binning:
         else:
             edges = np.unique(even_edges(low, high, min(bins, most_bins)))
             self._edges = edges if len(edges) > 1 else edges.repeat(2)
-        with np.errstate(over="ignore"):  # The same bins, closed on the right.
+        with np.errstate(over="ignore"):  # These are the same bins, closed on the right.
             self._tops = np.append(np.nextafter(self._edges[:-1], -np.inf), self._edges[-1])
         self._inner = (self._low <= self._tops) & (self._tops < self._high)
-        #: What must be counted. All records or none lie below the other edges.
+        #: Only these edges need counting. All records or none lie below each of the others.
         self.stretch = Stretch(np.append(self._tops[self._inner], self._high), from_start=True)
 
     def histogram(self, totals: Array, count: int) -> Histogram:
-        """Leave out each edge whose total is hidden. An outer one moves to the column's end."""
+        """Merge bins across each hidden total. A hidden outer edge moves to the min or max."""
         edges, up_to = self._edges.copy(), np.where(self._tops < self._low, 0, count)
         up_to[self._inner] = totals[:-1]
         if up_to[0] < 0:

@@ -20,11 +20,11 @@ from fedgrove.errors import AnalyticsWarning, FedgroveError
 from fedgrove_aggregation.services import FIXED
 from fedgrove_schema.layout import Array, fixed_name
 
-#: Changes whenever the rounds do, so that sites with different versions are refused.
+#: This must change whenever the rounds do, so that sites with different versions are refused.
 _PROTOCOL = "describe 1"
 _SITES = fixed_name("sum", "participants")
 _LONGEST_HEADER = 250
-#: 16 MB of counts. A wide table takes more rounds instead of larger uploads.
+#: This is 16 MB of counts. A wide table takes more rounds instead of larger uploads.
 _BINS_PER_ROUND = 2**21
 
 
@@ -32,7 +32,7 @@ class Upload(NamedTuple):
     agreed: Mapping[str, str]
     step: int
     previous_aggregation: str
-    #: By column and label.
+    #: The parts are keyed by column and then by label.
     parts: Mapping[str, Mapping[str, Part]]
 
     @property
@@ -50,7 +50,7 @@ class Upload(NamedTuple):
 
     @property
     def account(self) -> dict[str, Any]:
-        """The same as `fields`, as people can read it."""
+        """The content of `fields` in readable form, for the site's log."""
         columns = {
             name: {label: (part.meaning or part.values.tolist)() for label, part in parts.items()}
             for name, parts in self.parts.items()
@@ -145,7 +145,7 @@ def warn_of_withheld(description: Description, min_count: int) -> None:
 
 
 def _warn_of_spellings(column: str, names: list[str]) -> None:
-    """They are not merged, because the case can matter, as in the genotypes Aa and aa."""
+    """Warn of categories that differ only in case. They stay apart, as genotypes must."""
     if alike := alike_but_for_case(names):
         warnings.warn(
             f"{alike[0]!r} and {alike[1]!r} in {column!r} are counted apart; if they are one "

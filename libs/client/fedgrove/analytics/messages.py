@@ -14,14 +14,14 @@ from fedgrove_schema.layout import Array, fixed_name
 class Part(NamedTuple):
     operation: Literal["sum", "min", "max", "tally"]
     values: Array
-    #: Returns what the values say, for the log, if they do not speak for themselves.
+    #: Returns the values in readable form for the log, if they are encoded.
     meaning: Callable[[], Any] | None = None
 
 
 type Message = dict[str, Part | BinCounts]
 type Pooled = dict[str, Array]
-#: One column's side of the job: it yields a message per round, and is sent the pooled values.
-#: What it asks next depends on pooled values alone, which keeps all sites in step.
+#: One column's protocol: a generator that yields a message per round, and is sent the pooled
+#: values. Its next message depends only on pooled values, which keeps all sites in step.
 type Dialogue[T] = Generator[Message, Pooled, T]
 
 

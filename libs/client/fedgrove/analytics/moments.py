@@ -1,4 +1,4 @@
-"""A site's count, sum and sum of squares, kept so that no subtraction cancels them out."""
+"""A site's count, sum and sum of squares, kept precisely enough that a variance survives."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgrove_schema.layout import Array
 
-_SLICE = 65536  # As float64, it stays in the processor's cache.
+_SLICE = 65536  # This many float64 values fit in the processor's cache.
 
 
 @dataclass

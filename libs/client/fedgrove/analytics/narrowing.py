@@ -13,12 +13,13 @@ from fedgrove.analytics.scales import Floats, Scale, even_edges, keys_up_to
 from fedgrove_aggregation.operations.tallies import FEW_AFTER, FEW_BEFORE
 from fedgrove_schema.layout import Array
 
-# Twelve bits of a key per round: three rounds for float32, and six for float64.
+# Each round finds twelve bits of a key, so float32 takes three rounds and float64 six.
 _EXACT_PIECES, _FEWEST_EXACT_PIECES = 4096, 16
 _SAFE_PIECES, _SAFE_ROUNDS = 32, 16
-#: After these, floats are cut by key, which copes with tails that span many powers of ten.
+#: After this many rounds, bins are cut evenly by key and not by value, which copes with tails that
+#: span many powers of ten.
 _EVEN_ROUNDS = 4
-#: In multiples of the fewest records: enough for a bin's core, and for a margin on each side.
+#: A bin is cut only if it holds this many times `min_count`: one core and two margins.
 _LEAST_TO_CUT = 3
 
 
@@ -35,7 +36,7 @@ class Bin(NamedTuple):
     top: int
     below: int
     size: int
-    #: On each side of these keys, it has too few records for the server to say how many.
+    #: The bin's core. The margins outside these keys hold too few records to be counted.
     core_floor: int
     core_top: int
 
@@ -73,7 +74,7 @@ class Narrowing:
         self._rounds = 0
 
     def begin_with(self, counted: Stretch, totals: Array) -> None:
-        """Start from a histogram. A cut made close to its edges would leave a few records apart."""
+        """Start from a histogram's bins, as a new cut near an edge could isolate a record."""
         keys = keys_up_to(self._scale, counted.edges[:-1], self._whole.floor, self._whole.top)
         self._holders = {rank: self._whole.part(rank, keys, totals[:-1]) for rank in self._holders}
 
@@ -109,7 +110,7 @@ class Narrowing:
             for a, b in zip(first, second, strict=True)
         )
         rounding = 2 * math.ulp(max(abs(first[0]), abs(second[2])))
-        # Halved first, as the distance between two floats need not fit in one.
+        # The distance is halved first, because it could overflow a float.
         return Estimate(float(value), 2 * float(max(value - low, high - value) / 2) + rounding)
 
     def _neighbours(self, percentile: float) -> tuple[list[int], float]:
@@ -164,7 +165,8 @@ class Narrowing:
             return (offsets + np.uint64((floor - 1) % 2**64)).view(np.int64)
         edges = even_edges(self._value(floor), self._value(top), pieces)[1:-1].tolist()
         keys = [min(max(self._scale.key(edge), floor), top - 1) for edge in edges]
-        if self._rounds > 1:  # Still crowded: ties gather at 0, the minimum and the maximum.
+        # The bin is still full, so cut where ties gather: 0, the minimum and the maximum.
+        if self._rounds > 1:
             usual = (-1, 0, self._whole.floor, self._whole.top - 1)
             keys += [key for key in usual if floor <= key < top]
         return np.unique(keys)

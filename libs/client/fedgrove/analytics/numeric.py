@@ -81,7 +81,7 @@ def describe_numbers(
 
 
 def _outline(held: HeldNumbers) -> Message:
-    """A site without values sends each operation's neutral element, which changes nothing."""
+    """Return a site's first totals. Without values, it sends each operation's neutral element."""
     whole = held.count > 0 and held.places == 0
     total = held.moments.total
     huge = abs(total) > _HUGE
@@ -103,7 +103,7 @@ def _nearest_float(value: Fraction) -> float:
 
 
 def _narrow(narrowing: Narrowing, fewest: int, along: Message) -> Dialogue[Pooled]:
-    """Narrow to the end. `along` shares the first round, and its pooled values are returned."""
+    """Run the narrowing rounds. `along` is sent with the first, and its pooled values returned."""
     answers: Pooled = {}
     while (stretches := narrowing.next_stretches()) or along:
         asked = BinCounts(stretches, fewest)

@@ -17,7 +17,7 @@ type CategoryColumns = Iterable[str] | Mapping[str, Iterable[Any] | None]
 type Bins = int | Sequence[float] | Mapping[str, int | Sequence[float]]
 
 MAX_PERCENTILES = 1001
-#: A histogram's counts travel as one string, of which an archive takes 64 KiB.
+#: A histogram's counts travel as one string, and an archive's strings are limited to 64 KiB.
 MAX_BINS = 8000
 
 
@@ -38,7 +38,7 @@ class Question:
         for name, given in categories.items() if isinstance(categories, Mapping) else ():
             if given is not None:
                 self.categories[str(name)] = sorted(set(map(label, _several(given))))
-        #: None for every column of the table.
+        #: None stands for every column of the table.
         self.columns = None if columns is None else _names([*_names(columns), *self.categories])
         self._bins: int | list[float] | dict[str, int | list[float]] | None = None
         if isinstance(bins, Mapping):

@@ -1,4 +1,4 @@
-"""Numbers every value that a column could hold, in order, with an integer: its key.
+"""Maps each value that a column could hold to an integer key, in order.
 
 Narrowing a range of keys ends, with one key, after a known number of rounds.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from fedgrove_schema.layout import Array
 
-#: The count of decimal places of values that need more than is worth trying.
+#: This stands for the decimal places of values that need more than six.
 NOT_DECIMAL = 7
 
 
@@ -60,7 +60,7 @@ def choose_scale(low: float, high: float, places: int, single_precision: bool) -
 
 
 def keys_up_to(scale: Scale, edges: Array, first: int, last: int) -> Array:
-    """Return the greatest key whose value, as a float64, is at most each edge. `first`'s is."""
+    """Return, for each edge, the greatest key from `first` to `last` whose value is at most it."""
     low, high = np.full(len(edges), first), np.full(len(edges), last)
     while (low < high).any():
         middle = (low >> 1) + (high >> 1) + ((low | high) & 1)

@@ -16,7 +16,7 @@ class Blueprint:
                 f"model_fn must be a function that builds a model, found {type(model_fn).__name__}"
             )
         self._model_fn = model_fn
-        with GLOBAL_GENERATOR:  # Only a model can seed it, and there is none yet.
+        with GLOBAL_GENERATOR:  # The first build is unseeded, because only a model can seed it.
             self._first = self._build()
         rng = np.random.default_rng(0)
         with self.fresh(rng) as model:

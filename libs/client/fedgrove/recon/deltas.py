@@ -10,7 +10,7 @@ from fedgrove_schema.layout import Array
 
 @dataclass(frozen=True)
 class Change:
-    """Initial less final, for one variable: `values` at `rows`, and 0 everywhere else."""
+    """One variable's initial value minus its final value: `values` at `rows`, and 0 elsewhere."""
 
     shape: tuple[int, ...]
     #: Distinct indices along the first axis, or `...` for the whole variable.

@@ -24,7 +24,8 @@ type LossFn = Callable[[], Loss]
 def paired(y: Array, predictions: Array) -> Array:
     """Return the labels in the predictions' shape, from which only axes of length 1 may differ.
 
-    Left to broadcasting, a column less a vector is a matrix of every pair, with a credible mean.
+    Broadcasting would subtract a vector from a column pair by pair, and give a wrong but plausible
+    mean.
     """
     if y.shape == predictions.shape:
         return y

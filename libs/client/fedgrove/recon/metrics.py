@@ -37,7 +37,7 @@ type MetricsFn = Callable[[], Sequence[Metric]]
 
 
 def _mean(sums: Array) -> float:
-    """Of no examples it is NaN: a 0 would read as a perfect loss."""
+    """Return the mean. With no examples it is NaN, because 0 would read as a perfect loss."""
     total, count = sums
     return float(total / count) if count else math.nan
 

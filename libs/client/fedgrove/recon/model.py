@@ -16,7 +16,7 @@ type Weights = dict[str, Array]
 #: For some of the global variables, distinct indices along their first axis.
 type Rows = Mapping[str, Array]
 
-#: Held to draw from a framework's global generator, which leaves in threads of one process share.
+#: Hold this lock to use a framework's global random generator, which threads share.
 GLOBAL_GENERATOR = threading.RLock()
 
 

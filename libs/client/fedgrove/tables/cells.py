@@ -1,4 +1,4 @@
-"""Gathers one column's cells. None is dropped: it is a value, or missing, or named in an error."""
+"""Collects one column's cells. Each becomes a value, a missing value or an error."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from fedgrove.analytics.labels import TRUTHS, label
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
 
-#: As R, pandas, SQL and spreadsheets write a missing number.
+#: These are the ways in which R, pandas, SQL and spreadsheets write a missing number.
 _NO_NUMBER = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 _SPACES = " \u00a0\u202f'\u2019"
 
@@ -44,7 +44,7 @@ class Notation:
         self.commas_separate = False
 
     def mark_for(self, text: str) -> str | None:
-        """Unless commas separate the cells, 1.234 is as likely to be over a thousand."""
+        """Return the decimal mark. In a comma-separated file, it defaults to the point."""
         return self.mark or ("point" if self.commas_separate and "," not in text else None)
 
 

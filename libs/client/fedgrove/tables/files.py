@@ -19,9 +19,10 @@ from fedgrove.tables.cells import CategoryCells, Marks, Notation, NumberCells
 from fedgrove.tables.headers import Header, Row
 from fedgrove.tables.rows import Gatherers, gather
 
-#: A file of one column takes the first, so that a comma in it is part of a cell.
+#: On a tie the first separator wins, so a comma in a one-column file stays part of its cell.
 _SEPARATORS = "\t,;|"
-#: What spreadsheets save, the least easily mistaken first. Among more, a short file is misread.
+#: The encodings that spreadsheets save, the most distinctive first. With more candidates, the
+#: detector misreads short files.
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 
 
@@ -106,7 +107,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 def _workbook(path: Path, columns: Gatherers, options: ReadOptions) -> None:
 
     with path.open("rb") as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # They are about styles.
+        warnings.filterwarnings("ignore", module="openpyxl")  # Its warnings are about styles.
         try:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheet, header = _sheet(book.worksheets, columns, options)
@@ -131,7 +132,7 @@ def _sheet(sheets: Sequence[Any], columns: Gatherers, options: ReadOptions) -> t
 
 
 def _sheet_rows(calculated: Any, typed: Any) -> Iterator[Row]:
-    """A formula that was saved without its result is given as text, lest it pass for a blank."""
+    """Yield rows. A formula saved without its result is given as text, and not as a blank."""
     typed.reset_dimensions()
     for cells, entries in zip(calculated.iter_rows(), typed.values, strict=True):
         yield [
@@ -149,7 +150,8 @@ def _parquet(path: Path, columns: Gatherers, options: ReadOptions) -> None:
             for place, column in zip(places, columns.values(), strict=True):
                 file.seek(0)
                 cells = pl.read_parquet(file, columns=[place]).to_series()
-                if cells.dtype == pl.Float32:  # As it prints, or -99.9 would not match its mark.
+                # Go through text, or -99.9 would not match its missing mark.
+                if cells.dtype == pl.Float32:
                     cells = cells.cast(pl.String).cast(pl.Float64)
                 for row, cell in enumerate(cells, 1):
                     column.add(row, cell)

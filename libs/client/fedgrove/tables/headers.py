@@ -16,7 +16,7 @@ class Header(NamedTuple):
     #: How many of the wanted columns it names. The best header is the greatest.
     found: int
     width: int
-    #: Counts from 1. It is 0 for names that are not in the file.
+    #: Rows count from 1. This is 0 if the user gave the names and the file has no header.
     row: int
     cells: Row
 

@@ -1,4 +1,4 @@
-"""Hands each record's cells to their columns, and stops at a row that is no record."""
+"""Passes each record's cells to their columns, and refuses a row that is not a record."""
 
 import re
 from collections import Counter
@@ -29,7 +29,7 @@ def gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: bool
             continue
         word = str(first).strip().casefold()
         if named > 1 and word == heading and _words(row) == _words(header.cells):
-            continue  # The header again, as where two exports were joined.
+            continue  # This is a repeated header, as where two exports were joined.
         short, long = len(row) < named, headers.width(row[len(header.cells) :])
         if (long and not header.row) if ragged else (short or long):
             raise InvalidInput(
@@ -40,9 +40,11 @@ def gather(rows: Iterable[Row], header: Header, columns: Gatherers, ragged: bool
             column.add(number, row[place] if place < len(row) else None)
         if _SUMMARY.fullmatch(word):
             summaries[word] += 1
-        if summaries[last[1]] != 1 or headers.width(row) >= min(named, 2):  # Notes may follow it.
+        # Notes may follow a summary row.
+        if summaries[last[1]] != 1 or headers.width(row) >= min(named, 2):
             last = number, word
-    if summaries[last[1]] == 1:  # More often, and it is a category such as "average".
+    # If the word occurs more often, it is a category such as "average".
+    if summaries[last[1]] == 1:
         raise InvalidInput(f"Row {last[0]} is a summary ({last[1]!r}), not a record; remove it.")
 
 

@@ -36,7 +36,7 @@ class ArchiveLimits:
 
 
 class _Record(NamedTuple):
-    """What the directory must say about an entry."""
+    """What the central directory must say about an entry."""
 
     name: str
     method: int
@@ -60,7 +60,7 @@ class ArchiveReader:
         self._source.feed(chunk)
         while (item := next(self._parser)) is not None:
             yield item
-        self._source.feed(b"")  # Lets go of the chunk.
+        self._source.feed(b"")  # This drops the reference to the chunk.
 
     def finish(self) -> None:
         if self._source.offset < len(records.LOCAL):
@@ -154,7 +154,7 @@ class ArchiveReader:
             crc = crc32(piece, crc)
             missing -= len(piece)
             yield piece
-            del piece  # It would keep its chunk alive until the next one comes.
+            del piece  # The piece would keep its chunk alive until the next one comes.
         if isinstance(body, Inflated):
             yield from body.end()
         return crc, size

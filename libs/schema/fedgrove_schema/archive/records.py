@@ -9,8 +9,7 @@ END64 = b"PK\x06\x06"
 LOCATOR64 = b"PK\x06\x07"
 END = b"PK\x05\x06"
 
-# Each is what follows the signature.
-#: version, flags, method, time, date, CRC, packed size, size, name length, extra length
+# Each struct below describes the fields that follow a record's signature.
 LOCAL_FIELDS = Struct("<HHHHHIIIHH")
 #: CRC, packed size, size
 DESCRIPTOR_FIELDS = Struct("<III")

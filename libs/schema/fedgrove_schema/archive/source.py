@@ -48,7 +48,7 @@ class Source:
         return self._chunk[start : start + count].tobytes()
 
     def skip(self, count: int, unused: bytes) -> None:
-        """Take some bytes but for the last few, which may reach back into an earlier chunk."""
+        """Consume `count` bytes and put `unused` back, which may begin in an earlier chunk."""
         self._taken += count
         if len(unused) > self._taken:
             self.feed(unused + self.ready)
@@ -58,7 +58,7 @@ class Source:
 
 
 class Inflated:
-    """The bytes of one deflated entry. A read costs the same however well they were packed."""
+    """The bytes of one deflated entry. Each read is bounded, however well they were compressed."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -87,12 +87,12 @@ class Inflated:
                 piece = inflater.decompress(offered, most)
             except isal_zlib.error:  # type: ignore[misc]  # Its stub omits the base class.
                 raise BadArchive("has damaged compressed data") from None
-            # It reads ahead, so what is unused at the end may be more than it was just offered.
+            # The inflater reads ahead, so at the end it may return more than it was just given.
             unused = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             self._source.skip(len(offered), unused)
             if piece:
                 return piece
-            del offered  # It would keep its chunk alive through the wait.
+            del offered  # The view would keep its chunk alive through the wait.
             if not inflater.eof and not self._source.ready:
                 yield None
         return b""

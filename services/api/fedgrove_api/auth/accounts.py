@@ -109,7 +109,10 @@ async def set_password(transaction: Transaction, managed: AccountAccess, hashed:
 
 
 async def _require_another_admin(transaction: Transaction, managed: AccountAccess) -> None:
-    """The caller stays an admin, so there is always one, even if two remove each other at once."""
+    """Lock the admins, and require that the caller is one and is not acting on themselves.
+
+    One admin therefore always remains, even if two try to remove each other at once.
+    """
     query = "SELECT id FROM operators WHERE is_admin ORDER BY id FOR NO KEY UPDATE"
     admins = {row[0] for row in await transaction.sql.fetch(query)}
     managed.caller._replace(is_admin=managed.caller.id in admins).require_admin()

@@ -15,9 +15,9 @@ from fedgrove_backend.backend import Backend
 from fedgrove_schema.problems import Throttled
 
 _ARGON2 = PasswordHasher(parallelism=1)
-# One hash at a time, on one core: each takes 64 MiB, and sign-ins must not starve the rounds.
+# Only one hash runs at a time, as each takes 64 MiB and sign-ins must not starve the rounds.
 _HASHING = ThreadPoolExecutor(1, "argon2")
-#: A hospital's staff share an address, so it gets more tries than a name.
+#: A hospital's staff share an address, so an address gets this many times a name's attempts.
 _NAMES_PER_ADDRESS = 10
 
 
@@ -34,7 +34,7 @@ async def check(backend: Backend, name: str, password: str, request: Request) ->
     login, limit = login_of(name), backend.settings.sign_in_attempts
     address = request.client.host if request.client else ""
     by_address, by_name = token_hash(f"address {address}"), token_hash(f"name {login}")
-    # Counted before the check, so that guesses made all at once are all counted.
+    # An attempt is counted before it is checked, so that concurrent guesses all count.
     await _count(backend, by_address, limit * _NAMES_PER_ADDRESS)
     await _count(backend, by_name, limit)
     row = await backend.pool.fetchrow(
@@ -73,5 +73,5 @@ async def _count(backend: Backend, source: bytes, limit: int) -> None:
 
 
 def _spelled(password: str) -> bytes:
-    """Keyboards differ in how they spell an accented letter."""
+    """Normalise a password, because keyboards differ in how they encode an accented letter."""
     return unicodedata.normalize("NFKC", password).encode(errors="replace")

@@ -33,7 +33,7 @@ class SessionCookie:
         return token_hash(f"csrf {self.token}").hex()
 
     def require_own_page(self) -> None:
-        """Another site can make the browser send the cookie, but neither read nor set a header."""
+        """Guard against CSRF. Another site can make a browser send cookies, but no header."""
         headers = self._request.headers
         given = token_hash(headers.get(CSRF_HEADER, ""))
         own = hmac.compare_digest(given, token_hash(self.csrf_token))

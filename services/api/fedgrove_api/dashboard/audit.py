@@ -28,7 +28,7 @@ _BLANK_IS_NONE = BeforeValidator(lambda text: text.strip() or None if text else 
 class _FilterForm(Model):
     type: Annotated[str, Field(pattern=r"^[a-z_.]*$")] = ""
     operator: Annotated[Name | None, _BLANK_IS_NONE] = None
-    #: Days in UTC, both included.
+    #: These are days in UTC, and both are included.
     since: Annotated[date | None, _BLANK_IS_NONE] = None
     until: Annotated[date | None, _BLANK_IS_NONE] = None
     before: int | None = Field(None, ge=0, lt=2**63)
@@ -82,7 +82,7 @@ async def _respond(visit: Visit, frame: str, scope: AuditScope, form: _FilterFor
 
 
 async def _spreadsheet(visit: Visit, scope: AuditScope, form: _FilterForm) -> AsyncIterator[str]:
-    # Without the mark, Excel does not read the file as UTF-8.
+    # Without a byte order mark, Excel does not read the file as UTF-8.
     yield "\ufeff" + _lines([["at", "operator", "type", "branch", "summary", "detail"]])
     before = None
     while entries := await read_audit(visit.backend.pool, scope, form.as_filter(MAX_PAGE, before)):

@@ -22,7 +22,7 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], unit: str = "", size: float = 1) -> Self:
-        """Return an axis whose ends are round numbers of a unit of that size."""
+        """Return an axis that covers the values, with round ticks in multiples of `size`."""
         low, high = min(every := list(values)) / size, max(every) / size
         if high - low <= max(abs(low) * 1e-9, 1e-300):
             margin = max(abs(low) / 10, 1e-290) if low else 1
@@ -58,7 +58,7 @@ class Mark(NamedTuple):
 
 
 class Column(NamedTuple):
-    """The strip in which pointing shows a round's values."""
+    """The vertical strip of a chart that shows a round's values when the pointer is over it."""
 
     left: float
     width: float

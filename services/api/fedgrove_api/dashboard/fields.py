@@ -26,7 +26,7 @@ async def fields(visit: AtBranch) -> Response:
         raise NotFound(f"The service {service.current!r} combines all fields in the same way.")
     layouts = await latest_layouts(visit.backend.pool, visit.branch.id)
     leaf_names = {leaf.id: leaf.name for leaf in await visit.leaves()}
-    # Leaves with one layout are one group, so that the work is not fields times leaves.
+    # Leaves with the same layout form a group, so the work grows with groups and not leaves.
     groups = [[leaf_names.get(leaf, "") for leaf in leaves] for _, leaves in layouts]
     sent: dict[str, dict[int, Field]] = defaultdict(dict)
     for group, (layout, _) in enumerate(layouts):

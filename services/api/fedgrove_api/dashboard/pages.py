@@ -60,12 +60,12 @@ class Unchanged(Exception):
 class Page:
     request: Request
     backend: Backend
-    #: For the template, beside what the route gives it.
+    #: The template's variables that every page has, beside those that its route passes.
     shared: dict[str, Any]
 
     async def render(self, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
         values = {"path": self.request.url.path, "url_with": self.url_with} | self.shared | values
-        # In a thread, so that a long page does not keep the event loop from the leaves.
+        # Rendering runs in a thread, so that a long page does not block leaves' requests.
         text = await asyncio.to_thread(lambda: _TEMPLATES.get_template(template).render(values))
         return HTMLResponse(text, status)
 
@@ -105,7 +105,7 @@ class _PageRoute(APIRoute):
             except Unchanged:
                 response = Response(status_code=204)
             except (Problem, RequestValidationError, *OUTAGES) as error:
-                # A script wants the API's form of error.
+                # A page's script expects the API's JSON error, and not a page.
                 if CSRF_HEADER in request.headers or request.method != "GET":
                     raise
                 response = await _explain(request, error)

@@ -24,5 +24,5 @@ class ListPage[T]:
 
 
 def older(found: Sequence[Any], size: int) -> object:
-    """Return the id at which the next page begins, given a page's rows and any one after them."""
+    """Return the cursor of the next page, if `found` holds more rows than one page."""
     return found[size - 1].id if found[size:] else None

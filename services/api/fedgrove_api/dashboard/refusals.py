@@ -49,7 +49,7 @@ class LostRound(NamedTuple):
 
 
 async def standing(database: Queryable, branch: Branch) -> LostRound | None:
-    """Return the loss of the run's last round. It stands until another round has ended."""
+    """Return the run's last finished round, if it was refused or failed."""
     row = await database.fetchrow(
         """
         SELECT id, status, run_number FROM lanes

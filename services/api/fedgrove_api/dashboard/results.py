@@ -23,7 +23,7 @@ _MOST_BYTES, _MOST_VALUES = 16 * 1024**2, 12
 
 @dataclass(frozen=True)
 class Tables:
-    #: Why there is nothing to show, if there is not.
+    #: If there is nothing to show, this says why.
     note: str = ""
     columns: dict[str, ColumnStatistics] = field(default_factory=dict)
     #: Each other field's operation and values.
@@ -32,7 +32,7 @@ class Tables:
 
 
 async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int) -> Tables | None:
-    """Return None for a model, which is no table."""
+    """Return a result's tables, or None if the result is a model."""
     backend = visit.backend
     # The settings may have changed since, and the audit log has them as they were.
     operations = await backend.pool.fetchval(

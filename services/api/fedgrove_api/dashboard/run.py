@@ -58,7 +58,7 @@ async def run(visit: AtBranch, view: Annotated[_View, Query()]) -> Response:
 
 
 async def _baselines(visit: BranchVisit) -> list[tuple[str, datetime, list[tuple[str, float]]]]:
-    """Return the newest reports that name no round, such as of a site's own model."""
+    """Return the newest reports that belong to no round, such as a site's local baseline."""
     rows = await visit.backend.pool.fetch(
         """
         SELECT name, at, data FROM metrics m JOIN leaves ON leaves.id = leaf_id

@@ -25,7 +25,7 @@ class _Draft(Model):
 
 
 class _Feedback(Model):
-    """Both by the name of a setting."""
+    """Each setting's error, and each duration in words, by the setting's name."""
 
     faults: dict[str, str]
     readings: dict[str, str]

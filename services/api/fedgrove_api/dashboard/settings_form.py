@@ -1,4 +1,4 @@
-"""The services and their settings, read from the schema, so that a new one gets its form."""
+"""Derives the settings form from the services' schema, so a new service needs no template."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ _LABELS = {
     "round_deadline_s": "Deadline",
     "min_files": "Fewest uploads at the deadline",
 }
-#: What the form offers for a setting that the API requires.
+#: The form's initial values for settings that the API requires.
 _OFFERED = {
     "files_per_aggregation": 2,
     "input_expiry_time_s": 86400,
@@ -35,7 +35,7 @@ class Setting(NamedTuple):
 
 class Option(NamedTuple):
     description: str
-    #: The settings that a pause is enough to change.
+    #: The settings that can be changed during a pause.
     pacing: dict[str, Setting]
     own: list[Setting]
 

@@ -16,7 +16,8 @@ from fedgrove_schema.problems import Forbidden
 
 router = page_router()
 
-#: Browsers take `//host` and `/\host` for another site, and drop tabs and newlines first.
+#: This matches only paths on this site. Browsers take `//host` and `/\host` for another site, and
+#: ignore tabs and newlines in them.
 _OWN_PATH = re.compile(r"/(?:[a-z][!-~]*)?")
 
 
@@ -57,7 +58,7 @@ async def by_password(
 
 @router.get("/sign-in/link")
 async def link_page(page: AnyPage) -> Response:
-    """Its script posts the link's token, so a mail program's preview does not use it up."""
+    """The page's script posts the token, so a mail program's preview does not use it up."""
     return await page.render("sign_in_link.html")
 
 

@@ -13,7 +13,7 @@ from fedgrove_api.dashboard import charts, wording
 from fedgrove_api.dashboard.charts import Axis, Chart, Mark
 from fedgrove_backend.db.pool import Queryable
 
-#: Beyond this many leaves, their lines give way to their range.
+#: With more leaves than this, a chart shows their range and not a line for each.
 MOST_LINES = 8
 _MOST_REPORTS, _MOST_POINTS, _MOST_BARS = 10_000, 200, 80
 #: How far back from a sampled round to look for one with reports.
@@ -53,7 +53,7 @@ def numbers_in(report: object, prefix: str = "") -> Iterator[tuple[str, float]]:
 
 
 def by_metric(reports: Iterable[tuple[UUID, str, object]]) -> dict[str, dict[UUID, float]]:
-    """Sort one round's (leaf, mode, data) by metric. Of a leaf's two values, the later counts."""
+    """Group a round's (leaf, mode, data) by metric. If a leaf reported twice, the later counts."""
     metrics: dict[tuple[str, str], dict[UUID, float]] = defaultdict(dict)
     for leaf_id, mode, data in reports:
         for name, value in numbers_in(data):

@@ -1,4 +1,4 @@
-"""The tree or branch that a page is about, and what stands at the top of all its pages."""
+"""Loads the tree or branch that a page is about, and the data for the page's header."""
 
 import time
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from fedgrove_api.queries.trees import load_tree
 from fedgrove_backend.db.pool import one_row
 from fedgrove_schema.operator_api import Branch, Leaf
 
-#: A live page is drawn again this often even if nothing happened, for who is connected.
+#: A live page is redrawn this often even without events, to show which leaves are connected.
 _REDRAW_S = 10
 
 
@@ -43,7 +43,7 @@ async def _tree(tree_id: UUID, visit: SignedIn) -> TreeVisit:
 async def _branch(branch_id: UUID, visit: SignedIn) -> BranchVisit:
     pool, request = visit.backend.pool, visit.request
     grant = await branch_grant(pool, visit.caller, branch_id, request.method)
-    # Read before the rest, so that what happens meanwhile changes the next pulse.
+    # The pulse changes whenever the page would. It is read first, so no change is missed.
     row = await one_row(
         pool,
         """

@@ -25,7 +25,7 @@ from fedgrove_backend.telemetry import traces
 from fedgrove_schema.leaf_api import Reply, SdkMetadata, Uploaded
 from fedgrove_schema.problems import Problem, Unavailable
 
-#: How long one upload may keep the event loop, however much its bytes inflate.
+#: The longest that one upload may block the event loop, however much its bytes inflate.
 _UNYIELDING_S = 0.01
 _SMALL_BYTES = 4 * 1024**2
 
@@ -65,7 +65,7 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
         with backend.wakeups.watch(leaf.branch_id) as woken:
             uploaded = await receiver.receive(request, leaf)
             if wait and not uploaded.stale and not backend.wakeups.closing:
-                # A new upload's fate is not worth asking for until something has happened.
+                # Looking up a new upload is pointless until the branch has had an event.
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(wait, 1)):
                         await woken.wait()
@@ -107,8 +107,8 @@ class _Receiver:
         metadata = await form.metadata()
         integrity = IntegrityCheck(leaf.id, request.headers, metadata, backend.settings)
 
-        # Admission has the last word on re-sends and on the run. Asking first spares storing a
-        # large file in vain, and for a small one it would cost more than it saves.
+        # Admission checks for a re-send and a blocked run under the lock. Checking here too avoids
+        # storing a large file in vain, but for a small one the query costs more than it saves.
         small = int(request.headers.get("content-length", _SMALL_BYTES)) < _SMALL_BYTES
         if not small and (first := await self._first_send(leaf, integrity)):
             return first
@@ -122,7 +122,7 @@ class _Receiver:
             raise
 
     async def _first_send(self, leaf: LeafIdentity, integrity: IntegrityCheck) -> Uploaded | None:
-        """Return a re-send's first answer. For a new file, raise if the run is blocked."""
+        """Return the first answer if this is a re-send. Otherwise raise if the run is blocked."""
         branch = await branches.read(self._backend.pool, leaf.branch_id)
         if sent := await earlier_sends(self._backend.pool, [integrity.early_resend_key()]):
             return sent.popitem()[1]

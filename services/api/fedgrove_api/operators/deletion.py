@@ -8,7 +8,7 @@ from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches, lanes, objects
 from fedgrove_schema.events import TokensRetired
 
-#: A branch may have millions of rows.
+#: This is long, because a branch may have millions of rows.
 _TIMEOUT_S = 600
 
 #: A deletion locks all of a branch's rows, some of which the sweeper locks in another order.

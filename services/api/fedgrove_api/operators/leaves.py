@@ -82,7 +82,7 @@ async def _retire(
     entry_type: str,
     successor: bytes | None = None,
 ) -> None:
-    """End the leaf's token, and undo what it still has under way: the token may have leaked."""
+    """Revoke or replace a token, and withdraw its waiting upload in case the token leaked."""
     state = await branches.lock(transaction, branch.id)
     name = await transaction.sql.fetchval(
         """

@@ -1,1 +1,1 @@
-"""A result's way out."""
+"""Finds results, and serves their bytes from a cache."""

@@ -32,7 +32,7 @@ _LOST = "The stored result is missing or damaged; wait for the next."
 
 
 class _Download:
-    """A result on its way into a spool. Readers follow the download as it advances."""
+    """A result that is being fetched into a spool. Readers can read it as it arrives."""
 
     def __init__(self, backend: Backend, stored: StoredObject) -> None:
         self.stored = stored
@@ -56,7 +56,7 @@ class _Download:
         give_up_at = time.monotonic() + patience_s
         while self._ready <= offset:
             self.used_at = time.monotonic()
-            # One stride at a time, so that a large result shares the store's threads.
+            # Fetching a stride at a time keeps a large result from holding a thread for long.
             if self._fetching is None or self._fetching.done():
                 self._fetching = asyncio.create_task(self._advance())
             try:
@@ -69,7 +69,8 @@ class _Download:
     async def _advance(self) -> None:
         local, self._local_copy, size = self._local_copy, None, self.stored.size
         if local:
-            small = size <= _SHARED_BYTES  # Waking a thread would cost more.
+            # For a small result, a thread would cost more than it saves.
+            small = size <= _SHARED_BYTES
             crc = local.crc(size) if small else await asyncio.to_thread(local.crc, size)
             if crc == self.stored.crc:
                 self._spool, self._ready = local, size
@@ -110,7 +111,7 @@ class ResultCache:
         self._readers: weakref.WeakSet[AsyncIterator[bytes]] = weakref.WeakSet()
 
     async def find(self, branch_id: UUID, aggregation_id: UUID) -> Result:
-        """A result that was lost is looked for again, as the store may have been mended."""
+        """Find a result. One marked as lost is checked again, in case the store was repaired."""
         pool = self._backend.pool
         result = await records.find(pool, branch_id, aggregation_id)
         if not result.info.expired:
@@ -161,7 +162,8 @@ class ResultCache:
         download = self._downloads.get(branch_id)
         if download is None or download.stored.id != stored.id:
             download = self._downloads[branch_id] = _Download(self._backend, stored)
-        if download.lost:  # Damage may show only at the end, when it is too late to say so.
+        # A bad checksum shows only after the headers are sent, so it is remembered.
+        if download.lost:
             raise Expired(_LOST, "result_lost")
         download.used_at = time.monotonic()
         return download

@@ -1,4 +1,4 @@
-"""What became of an upload."""
+"""Looks up what has become of an upload, and waits for its round to end."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ class UploadState(NamedTuple):
 class _Lookup(NamedTuple):
     leaf_id: UUID
     file_id: UUID
-    #: Whether the asker will be sent the result, if there is one.
+    #: Whether the leaf will be sent the result, if there is one.
     collecting: bool
 
 
@@ -40,7 +40,8 @@ class Outcomes:
     ) -> UploadState:
         """Return as soon as the upload's round has ended, and after `wait_s` in any case.
 
-        One who is collecting the result of a stale upload is given the lane that superseded it.
+        If the upload is stale and the leaf is `collecting`, this follows the lane that superseded
+        it.
         """
         wakeups, deadline = self._backend.wakeups, time.monotonic() + wait_s
         with wakeups.watch(leaf.branch_id) as woken:

@@ -12,7 +12,8 @@ from fedgrove_backend.storage.store import LostObject, StoredObject
 from fedgrove_schema.leaf_api import ResultInfo
 from fedgrove_schema.problems import Expired, NotFound
 
-#: What `ResultInfo` needs from `lanes`. Expiry goes by the clock, not by the sweeper.
+#: The columns of `lanes` that `ResultInfo` needs. A result expires on time, even if the sweeper has
+#: not yet deleted it.
 RESULT_COLUMNS = """
     lanes.id AS aggregation_id, lanes.number AS lane_number, lanes.run_number, lanes.round,
     lanes.skipped, lanes.result, lanes.lost OR lanes.expires_at <= now() AS expired
@@ -29,7 +30,7 @@ class Result(NamedTuple):
 
 
 async def find(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> Result:
-    """Return a result whose time is not up. If it is `expired` all the same, it was found lost."""
+    """Return a result that is not too old. Its `expired` is then set only if it was lost."""
     row = await database.fetchrow(
         f"""
         SELECT status, expires_at <= now() AS too_old, {RESULT_COLUMNS} FROM lanes
@@ -47,7 +48,7 @@ async def find(database: Queryable, branch_id: UUID, aggregation_id: UUID) -> Re
 
 
 async def mark_lost(backend: Backend, branch_id: UUID, lane_id: UUID, loss: LostObject) -> None:
-    """In an outage it is left to the next reader."""
+    """Record that a result is lost. If the database is down, the next reader records it."""
     with contextlib.suppress(*OUTAGES):
         async with backend.outbox.transaction() as transaction:
             await branches.lock(transaction, branch_id)

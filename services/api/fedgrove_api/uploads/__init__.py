@@ -1,1 +1,1 @@
-"""An upload's way in: its form is parsed, its archive checked and stored, and a lane takes it."""
+"""Parses an upload's request, checks and stores its archive, and admits it to a lane."""

@@ -32,7 +32,7 @@ class Arrival:
 async def admit(
     outbox: Outbox, branch_id: UUID, arrivals: list[Arrival]
 ) -> list[Uploaded | Problem]:
-    """Return each arrival's answer, which for a re-send is the first one's, or its rejection."""
+    """Return each arrival's answer or rejection. A re-send gets the answer of its first send."""
     answers: list[Uploaded | Problem] = []
     async with outbox.transaction() as transaction:
         try:
@@ -103,7 +103,7 @@ async def _check(transaction: Transaction, branch: BranchState, contents: Conten
 
 
 class _Placer:
-    """Gives uploads their lanes, and writes as many rows at a time as it can."""
+    """Assigns uploads to lanes, and inserts their rows in as few statements as it can."""
 
     def __init__(self, lane: OpenLane) -> None:
         self._lane = lane
@@ -113,7 +113,7 @@ class _Placer:
         lane = self._lane
         newer = await _superseding_lane(lane, arrival)
         if arrival.leaf.id in lane.leaves:
-            await self.write()  # The upload that it replaces may be of this very batch.
+            await self.write()  # The upload that it replaces may not have its row yet.
         self._unwritten.append((arrival, newer or await lane.add(arrival.leaf.id), bool(newer)))
         if lane.is_due():
             await self.write()
@@ -158,7 +158,7 @@ class _Placer:
 
 
 async def _was_lapped(lane: OpenLane, arrival: Arrival) -> bool:
-    """Whether another leaf has been in two rounds while this one prepared its first update."""
+    """Return whether another leaf was in two rounds while this one trained its first update."""
     since = arrival.sdk.joined_after
     if since is None or since + 2 > lane.branch.lanes_closed + lane.closed:
         return False
@@ -187,8 +187,8 @@ async def _superseding_lane(lane: OpenLane, arrival: Arrival) -> UUID | None:
         basis = arrival.sdk.joined_after
     if basis is None or basis >= lane.branch.lanes_closed + lane.closed:
         return None
-    # If that lane's result is gone, a leaf that the quorum needs could never catch up. So an
-    # upload of no weight, which cannot affect a result, may join the next round to get its model.
+    # If that lane's result is gone, the leaf cannot fetch the model, and could never catch up. An
+    # upload of weighting 0 cannot affect a result, so it may join the next round to get one.
     newest: UUID | None = await lane.transaction.sql.fetchval(
         """
         SELECT CASE WHEN $4 AND (lost OR expires_at <= now()) THEN NULL ELSE id END FROM lanes

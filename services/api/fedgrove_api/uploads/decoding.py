@@ -1,7 +1,7 @@
 """Checks an archive as it arrives, and turns it into a payload.
 
-A payload is the fields' values end to end: inflated, little-endian and in C order. With every
-difference of spelling gone, an aggregator can read any slice of it directly.
+A payload is the fields' values end to end: inflated, little-endian and in C order. An aggregator
+can therefore read any slice of it as one range of bytes.
 """
 
 import math
@@ -46,11 +46,11 @@ class ArchiveDecoder:
         self._reserved: dict[str, object] = {}
         self._entry: Entry
         self._transposer: Transposer | None = None
-        #: The start of a value that the end of a piece cut in two.
+        #: The first bytes of a value whose rest is in the next piece.
         self._partial = b""
 
     def feed(self, chunk: memoryview) -> Iterator[memoryview]:
-        """Yield the payload's next pieces. Each takes a short while, and some are empty."""
+        """Yield the payload's next pieces. Empty ones let the caller yield to the event loop."""
         for item in self._reader.feed(chunk):
             if isinstance(item, Entry):
                 self._begin(item)
@@ -145,7 +145,7 @@ def _has_nan(values: Array) -> bool:
     if values.dtype == np.float16:  # NumPy compares these in software, so look at the bits.
         return bool((values.view(np.uint16) & 0x7FFF).max() > 0x7C00)
     reals = values.view(values.real.dtype) if values.dtype.kind == "c" else values
-    return math.isnan(reals[reals.argmax()])  # A NaN counts as the largest.
+    return math.isnan(reals[reals.argmax()])  # `argmax` takes a NaN for the largest value.
 
 
 @lru_cache(maxsize=4)

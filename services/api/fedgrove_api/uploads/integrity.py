@@ -1,4 +1,4 @@
-"""What a sender says about its file, and the check that it is so."""
+"""Checks an upload against the size and digest that its sender declared."""
 
 import base64
 import hashlib
@@ -31,7 +31,7 @@ class IntegrityCheck:
         self._hash = hashlib.sha256() if self._digests or not metadata.fedgrove else None
 
     def early_resend_key(self) -> bytes | None:
-        """Return what identifies a re-send, if that is known before the file is read."""
+        """Return the key that identifies a re-send, if it is known before the file is read."""
         if self._hash and not self._digests:
             return None
         return self._key(self._digests[0] if self._digests else "")
@@ -49,7 +49,7 @@ class IntegrityCheck:
             self._hash.update(chunk)
 
     def verify(self) -> bytes | None:
-        """Check the whole file, and return what identifies a re-send of it."""
+        """Check the whole file, and return the key that identifies a re-send of it."""
         if any(size != str(self._size) for size in self._sizes):
             raise Invalid(
                 f"The file's size, {self._size} bytes, is not the declared size; send it again.",

@@ -20,7 +20,7 @@ from fedgrove_schema.model import Model, explain
 from fedgrove_schema.problems import Invalid, Stalled, TooLarge
 
 _SHAPE = "An upload must be multipart/form-data with a field `data` and then a field `file`"
-#: Parsing this little JSON costs little, whatever it holds.
+#: JSON this short is cheap to parse whatever it holds, so it is not measured first.
 _HARMLESS_BYTES = 4096
 
 
@@ -29,7 +29,7 @@ class _Unparsed(Model):
 
 
 class MultipartForm:
-    """Call `metadata`, then `file`. It holds no chunk while it waits for the next."""
+    """Call `metadata` first, then `file`. No chunk is kept while the next one is awaited."""
 
     def __init__(self, request: Request, settings: Settings, slot: ReadSlot) -> None:
         kind, options = parse_options_header(request.headers.get("content-type"))
@@ -103,10 +103,10 @@ class MultipartForm:
 
 
 class _Parts:
-    """What the parser has found."""
+    """Collects the parser's callbacks as a queue."""
 
     def __init__(self) -> None:
-        #: A part's name opens it, its bytes follow, and None closes the form.
+        #: Each part adds its name and then its bytes. None marks the end of the form.
         self.parsed: deque[str | memoryview | None] = deque()
         self._header, self._disposition = bytearray(), b""
 

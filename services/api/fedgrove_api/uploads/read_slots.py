@@ -1,4 +1,4 @@
-"""Lets a few uploads read at a time, so that a crowd's bytes wait in the kernel's buffers."""
+"""Limits how many uploads read at once, so that the rest wait in the kernel's socket buffers."""
 
 import asyncio
 from typing import Self
@@ -6,12 +6,13 @@ from typing import Self
 from starlette.types import Message, Receive
 
 READ_SLOTS = 16
-#: A turn ends early when its sender has nothing ready, so a slow site holds up no other.
+#: A slot is held for at most the first time, and released after the second if no bytes come. A slow
+#: site therefore delays no other.
 _HOLD_S, _IDLE_S = 0.5, 0.02
 
 
 class ReadSlot:
-    """One upload's hold on the shared places, which it gives up and takes again as it goes."""
+    """Takes a slot of the shared semaphore before each read, unless it still holds one."""
 
     def __init__(self, free_slots: asyncio.Semaphore) -> None:
         self._free_slots = free_slots

@@ -20,7 +20,10 @@ class Transposer:
         self._arrived, self._received = Spool(), 0
 
     def feed(self, values: Array) -> Iterator[memoryview]:
-        """Yield nothing until the array is whole; then an empty piece per tile, then its bytes."""
+        """Spool the values. Once they are all there, yield the array's bytes in C order.
+
+        An empty piece is yielded after each tile, so that the caller can yield to the event loop.
+        """
         self._arrived.write(values.view(np.uint8).data, self._received)
         self._received += values.nbytes
         if self._received < self._field.nbytes:
@@ -33,7 +36,7 @@ class Transposer:
             yield memoryview(turned.read(self._tile_bytes, offset))
 
     def _tiles(self) -> Iterator[_Box]:
-        """Yield boxes that are long at both ends, so that each is a few long runs in both files."""
+        """Yield tiles whose first and last axes are long, so both files have long runs."""
         shape = self._field.shape
         room = max(self._tile_bytes // self._field.dtype.itemsize, 1)
         extents = [1] * len(shape)
