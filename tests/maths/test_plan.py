@@ -46,6 +46,13 @@ def values_in(ranges):
     return [(name, start + index) for name, start, length in ranges for index in range(length)]
 
 
+def test_a_window_is_filled_to_the_last_byte_of_its_budget():
+    """With two rows and a result of float32, a column takes 12 bytes."""
+    layout = Layout(Field(name, np.dtype("f4"), (3,)) for name in "ab")
+    windows = Plan([layout], Method(lambda _: AVERAGE)).windows(2, 0, 48)
+    assert [segment.ranges for (segment,) in windows] == [[("a", 0, 3), ("b", 0, 1)], [("b", 1, 2)]]
+
+
 @given(plans(), SIZES)
 def test_every_value_is_in_one_window_and_in_the_results_order(planned, sizes):
     plan, layout = planned
