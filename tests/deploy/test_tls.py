@@ -99,7 +99,7 @@ def test_the_command_refuses_plain_http_off_loopback(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("entrance", "cause"),
+    ("endpoint", "cause"),
     [
         *((Endpoint(host), "Plain HTTP") for host in ("", "::", "192.0.2.1", "example.org")),
         (Endpoint("0.0.0.0", public_url=PUBLIC), "Plain HTTP"),
@@ -111,13 +111,13 @@ def test_the_command_refuses_plain_http_off_loopback(tmp_path):
         (Endpoint(tls_key=Path("key.pem")), "--tls-cert"),
     ],
 )
-def test_an_unsafe_or_unusable_entrance_is_refused(endpoint, cause):
+def test_an_unsafe_or_unusable_endpoint_is_refused(endpoint, cause):
     with pytest.raises(StackError, match=cause):
         endpoint.check()
 
 
 @pytest.mark.parametrize(
-    ("entrance", "url"),
+    ("endpoint", "url"),
     [
         (Endpoint("localhost"), "http://localhost:1"),
         (Endpoint("::1"), "http://[::1]:1"),

@@ -137,7 +137,10 @@ def test_whatever_stalls_is_dropped(federation, impatient):
     refused_early = wire.head("POST", "/file/upload", Content_Length=10**9)
     starts = {
         wire.upload(leaf, npz(np.ones(1000)))[:-100]: (408, "stalled"),
-        wire.head("POST", "/trees", Content_Length=10) + b"{": (408, "stalled"),
+        wire.head("POST", "/performance/analysis", leaf, Content_Length=10) + b"{": (
+            408,
+            "stalled",
+        ),
         b"GET /healthz HTTP/1.1\r\nHo": (408, "stalled"),
         refused_early + b"x": (401, "unauthorized"),
         b"": None,
