@@ -149,6 +149,13 @@ class Federation:
         """Read one of the branch's operator routes, such as `/audit`."""
         return data(self.http.get(f"{self.path}{part}", params=query))
 
+    def waiting(self):
+        """Return how many uploads count in the open round."""
+        return sum(leaf["uploaded"] for leaf in self.get("/leaves", limit=1000))
+
+    def await_uploads(self, count):
+        eventually(lambda: self.waiting() == count)
+
     def send(self, *archives):
         """Upload one archive from each leaf in turn, and return the last one's outcome."""
         for leaf, archive in zip(self.leaves, archives, strict=False):

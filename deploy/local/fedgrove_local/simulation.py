@@ -18,7 +18,7 @@ from fedgrove_local.errors import StackError
 from fedgrove_local.folder import DataFolder
 from fedgrove_schema.model import explain
 from fedgrove_schema.operator_api import Branch, LeafCredentials
-from fedgrove_schema.services import SERVICE
+from fedgrove_schema.services import EVERY_LEAF, SERVICE
 
 _TREE = "simulations"
 _DAY_S = 86400
@@ -35,6 +35,8 @@ def service_for(leaves: int, settings: Mapping[str, Any]) -> dict[str, Any]:
         "results_expiry_time_s": _DAY_S,
         **settings,
     }
+    if service["files_per_aggregation"] == EVERY_LEAF:
+        service["files_per_aggregation"] = leaves
     try:
         quorum = SERVICE.validate_python(service).files_per_aggregation
     except ValidationError as error:

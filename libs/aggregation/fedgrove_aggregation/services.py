@@ -25,7 +25,7 @@ class Method:
     step: ServerStep | None = None
     #: The fields that an operator has assigned, all of which must arrive.
     assigned: frozenset[str] = frozenset()
-    #: Whether a round whose weightings total 0 repeats the model instead of being refused.
+    #: Whether a round in which too few sites count repeats the model instead of being refused.
     skips_idle_rounds: bool = False
 
 
@@ -41,7 +41,7 @@ def method_for(service: services.Service) -> Method:
         case services.Median():
             return _everywhere(MEDIAN)
         case services.TrimmedMean():
-            return _everywhere(trimmed_mean(service.trim_fraction))
+            return _everywhere(trimmed_mean(service.trimmed))
         case services.Maml():
             return Method(lambda _: AVERAGE, MetaStep(service.meta_learning_rate))
         case services.FedOpt():

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from itertools import islice
 from typing import Annotated
 
 import typer
 
 from fedgrove_cli.connection import connect, open_tree
 from fedgrove_cli.options import AsJson, DataDir, Limit
-from fedgrove_cli.output import cell, print_json
+from fedgrove_cli.output import at_most, cell, print_json
 lazy from fedgrove_schema.operator_api import AuditEntry
 
 app = typer.Typer()
@@ -31,7 +30,7 @@ def audit(
     else:
         operator, found = open_tree(data_dir, tree)
         entries = operator.tree_audit(found.id, entry_type)
-    print_entries(list(islice(entries, limit)), as_json)
+    print_entries(at_most(entries, limit), as_json)
 
 
 def print_entries(entries: Sequence[AuditEntry], as_json: bool) -> None:

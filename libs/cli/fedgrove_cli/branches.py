@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from itertools import islice
 from typing import Annotated
 
 import typer
@@ -12,7 +11,8 @@ from fedgrove_cli.audit import print_entries
 from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import choose, connect, matching, open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
-from fedgrove_cli.output import cell, fail, print_json, print_table, report, show
+from fedgrove_cli.output import at_most, cell, fail, print_json, print_table, report, show, warn
+lazy from fedgrove import ServerError
 lazy from fedgrove_schema.operator_api import Branch
 
 app = typer.Typer(name="branch", help="Federations and their settings.", no_args_is_help=True)
@@ -23,7 +23,7 @@ _DAY_S = 86400
 @app.command()
 def create(
     name: str,
-    quorum: settings.Quorum,
+    quorum: settings.Quorum = "all",
     tree: Annotated[str, typer.Option(help="Its project, which is created if new.")] = "default",
     service: settings.ServiceOption = "average",
     input_expiry: settings.InputExpiry = _DAY_S,
@@ -41,10 +41,17 @@ def create(
     shared = settings.read_model_config(model_config)
     operator = connect(data_dir)
     trees = list(operator.trees())
-    parent = choose(trees, tree, "tree") if matching(trees, tree) else operator.create_tree(tree)
+    is_new = not matching(trees, tree)
+    parent = operator.create_tree(tree) if is_new else choose(trees, tree, "tree")
     if matching(list(operator.branches(parent.id)), name):
         fail(f"The tree {parent.name!r} already has a branch {name!r}; choose another name.")
-    branch = operator.create_branch(parent.id, name, chosen, shared)
+    try:
+        branch = operator.create_branch(parent.id, name, chosen, shared)
+    except ServerError:
+        if is_new and not next(operator.branches(parent.id), None):
+            operator.delete_tree(parent.id)
+        raise
+    warn(branch.caution)
     report(
         branch,
         as_json,
@@ -66,7 +73,7 @@ def list_branches(data_dir: DataDir = None, as_json: AsJson = False) -> None:
             "tree": trees.get(branch.tree_id),
             "name": branch.name,
             "service": branch.service.current,
-            "quorum": branch.service.files_per_aggregation,
+            "quorum": "all" if branch.service.every_leaf else branch.service.files_per_aggregation,
             "run": f"{branch.run_number} ({branch.run_status})",
             "id": branch.id,
         }
@@ -108,6 +115,8 @@ def configure(
             fail("No setting was given; see `fedgrove branch configure --help`.")
         return _print(operator.pace(found.id, **pacing), as_json)
     kept = found.service.model_dump()
+    if kept.pop("every_leaf", False):
+        kept["files_per_aggregation"] = "all"
     if service and service != found.service.current:  # The old service's own settings go.
         common = ["files_per_aggregation", "input_expiry_time_s", "results_expiry_time_s"]
         common += [] if service == "per-field" else ["round_deadline_s", "min_files"]
@@ -128,7 +137,7 @@ def audit(
 ) -> None:
     """Show what operators changed and which rounds were lost."""
     operator, found = open_branch(data_dir, branch)
-    print_entries(list(islice(operator.audit(found.id), limit)), as_json)
+    print_entries(at_most(operator.audit(found.id), limit), as_json)
 
 
 @app.command()
@@ -141,6 +150,7 @@ def delete(branch: BranchName, yes: Sure = False, data_dir: DataDir = None) -> N
 
 
 def _print(branch: Branch, as_json: bool) -> None:
+    warn(branch.caution)
     if as_json:
         return print_json(branch)
     values = {"name": branch.name, "id": branch.id, "service": branch.service.current}

@@ -1,7 +1,8 @@
 """Prints what a command found, as a table or as JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any, NoReturn
 
 import typer
@@ -14,8 +15,20 @@ def fail(message: str) -> NoReturn:
     raise typer.Exit(1)
 
 
-def print_json(value: object) -> None:
+def warn(message: str | None) -> None:
+    if message:
+        typer.echo(f"Warning: {message}", err=True)
 
+
+def at_most[Row](rows: Iterator[Row], limit: int | None) -> list[Row]:
+    """Return the first rows, and say so if that leaves any out."""
+    first = list(islice(rows, limit))
+    if next(rows, None) is not None:
+        typer.echo(f"Only the newest {limit:,} are listed; raise --limit for more.", err=True)
+    return first
+
+
+def print_json(value: object) -> None:
     typer.echo(to_json(value, indent=2, inf_nan_mode="null").decode())
 
 
@@ -39,7 +52,6 @@ def show(
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-
     cells = [{key.replace("_", " "): cell(value) for key, value in row.items()} for row in rows]
     typer.echo(tabulate(cells, headers="keys", disable_numparse=True))
 

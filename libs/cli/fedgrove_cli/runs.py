@@ -8,8 +8,9 @@ import typer
 
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
-from fedgrove_cli.output import cell, few, print_json, report
+from fedgrove_cli.output import cell, few, print_json, report, warn
 lazy from fedgrove_schema.events import RunStatus
+lazy from fedgrove_schema.operator_api import Branch
 
 app = typer.Typer(name="run", help="A branch's run.", no_args_is_help=True)
 
@@ -68,7 +69,7 @@ def status(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False
         typer.echo(f"Waiting for: {few(awaited, _MOST_NAMED) or 'nobody'}")
         if away:
             typer.echo(f"Not connected: {few(away, _MOST_NAMED)}")
-    return _warn_of_quorum(needed, len(leaves))
+    return _warn_of_settings(found, len(leaves))
 
 
 def _change(branch: str, status: RunStatus, data_dir: Path | None, as_json: bool) -> None:
@@ -80,13 +81,14 @@ def _change(branch: str, status: RunStatus, data_dir: Path | None, as_json: bool
     report(run, as_json, text)
     if status == "start":
         leaves = sum(not leaf.revoked for leaf in operator.leaves(found.id))
-        _warn_of_quorum(found.service.files_per_aggregation, leaves)
+        _warn_of_settings(found, leaves)
 
 
-def _warn_of_quorum(needed: int, leaves: int) -> None:
-    if needed > leaves:
-        typer.echo(
-            f"Warning: a round needs {needed} uploads, and the branch has {leaves} leaves; add "
-            "leaves, or pause and lower it with `fedgrove branch configure --quorum`.",
-            err=True,
+def _warn_of_settings(branch: Branch, leaves: int) -> None:
+    warn(branch.caution)
+    if (needed := branch.service.files_per_aggregation) > leaves:
+        lower = ", or pause and lower it with `fedgrove branch configure --quorum`"
+        warn(
+            f"a round needs {needed} uploads, and the branch has {leaves} leaves; add "
+            f"leaves{'' if branch.service.every_leaf else lower}."
         )

@@ -26,8 +26,13 @@ ServiceOption = Annotated[
     ),
 ]
 Quorum = Annotated[
-    int | None,
-    typer.Option("--quorum", "--files-per-aggregation", help="The uploads that fill a round."),
+    str | None,
+    typer.Option(
+        "--quorum",
+        "--files-per-aggregation",
+        metavar="N|all",
+        help="The uploads that fill a round. With all, a round waits for every leaf.",
+    ),
 ]
 InputExpiry = Annotated[int | None, typer.Option(help="Seconds for which an upload is kept.")]
 ResultsExpiry = Annotated[int | None, typer.Option(help="Seconds for which a result is kept.")]
@@ -50,15 +55,28 @@ ModelConfig = Annotated[
 
 
 def pacing(
-    quorum: int | None,
+    quorum: str | None,
     input_expiry: int | None,
     results_expiry: int | None,
     deadline: float | None,
     min_files: int | None,
 ) -> dict[str, Any]:
     """Return the options that were given, under the API's names."""
-    given = quorum, input_expiry, results_expiry, deadline, min_files
+    given = (
+        None if quorum is None else _quorum(quorum),
+        input_expiry,
+        results_expiry,
+        deadline,
+        min_files,
+    )
     return {name: value for name, value in zip(_PACING, given, strict=True) if value is not None}
+
+
+def _quorum(text: str) -> int | str:
+    try:
+        return "all" if text.strip().lower() == "all" else int(text)
+    except ValueError:
+        fail(f"--quorum takes a whole number or the word all, not {text!r}.")
 
 
 def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
@@ -84,7 +102,6 @@ def with_further(service: dict[str, Any], assignments: list[str] | None) -> dict
 
 
 def read_model_config(path: Path | None) -> dict[str, Any] | None:
-
     return read_json_object(path, 'write it as in {"epochs": 5}') if path else None
 
 

@@ -1,7 +1,9 @@
 """Turns arrays into an archive's bytes and back, without copying all of them at once."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from fedgrove_schema.layout import (
     layer_name,
     name_order,
 )
-from fedgrove_schema.problems import BadArchive
+from fedgrove_schema.problems import BadArchive, Problem
 from fedgrove_system.atomic_files import replacing
 
 #: A model as its layers in order, or any arrays by name.
@@ -152,6 +154,24 @@ def save_verified(chunks: Iterable[bytes], path: Path) -> None:
                 pass
             file.write(chunk)
         reader.finish()
+
+
+def digest(pieces: Iterable[bytes | memoryview]) -> str:
+    sha256 = hashlib.sha256()
+    for piece in pieces:
+        sha256.update(piece)
+    return sha256.hexdigest()
+
+
+def shapes(pieces: Iterable[bytes | memoryview]) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each entry, as far as the archive can be read."""
+    reader, found = ArchiveReader(), {}
+    with suppress(Problem):  # The server says what is wrong with it.
+        for piece in pieces:
+            for item in reader.feed(piece):
+                if isinstance(item, Entry):
+                    found[item.name] = item.header.shape
+    return found
 
 
 def as_given(arrays: dict[str, Array]) -> list[Array] | dict[str, Array]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args, overload
+from uuid import uuid4
 
 import numpy as np
 
@@ -14,18 +15,22 @@ from fedgrove import archives
 from fedgrove._http.transport import Call, Deadline, Transport
 from fedgrove.archives import Archive, Weights
 from fedgrove.config import APIConfig, Credentials, RunConfig, StrPath
-from fedgrove.errors import InvalidInput
+from fedgrove.errors import InvalidInput, ResultExpired, ServerError
 from fedgrove.notices import ResultQueue
 from fedgrove.presence import Presence
-from fedgrove.rounds import Rounds, as_id, warn_stale
+from fedgrove.rounds import Purpose, Rounds, as_id, as_label, warn_stale
+from fedgrove.sent_log import SentLog
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array, PayloadKind
 from fedgrove_schema.leaf_api import MetricsMode, Progress, ResultInfo
+from fedgrove_schema.services import MAX_FILES_PER_AGGREGATION
 lazy from fedgrove.analytics.bundles import ColumnStatistics, NanPolicy, bundle, read_analytics
 lazy from fedgrove.analytics.columns import as_fields
 lazy from fedgrove.analytics.description import Description
 lazy from fedgrove.analytics.federated import describe
+lazy from fedgrove.analytics.job import Result
 lazy from fedgrove.analytics.question import Bins, CategoryColumns, Question
+lazy from fedgrove.analytics.sums import summands, totals
 
 
 class Client:
@@ -38,6 +43,9 @@ class Client:
         run_config: What to do while the run is not started.
         use_websocket: Makes no difference: this client waits over HTTP, which passes every proxy.
         output_dir: Where `file_download` saves results.
+        min_sites: This site's uploads are never in a result of fewer sites. Left out, the floor is
+            the run's: 2, unless it was started with a quorum of 1.
+        log: A file to which a line of JSON is added for everything that is sent, before it is sent.
     """
 
     def __init__(
@@ -48,7 +56,14 @@ class Client:
         run_config: RunConfig | None = None,
         use_websocket: bool = True,
         output_dir: StrPath = "./aggregated_output",
+        min_sites: int = 1,
+        log: StrPath | None = None,
     ) -> None:
+        if min_sites not in range(1, MAX_FILES_PER_AGGREGATION + 1):
+            raise InvalidInput(
+                f"`min_sites` must be a whole number from 1 to {MAX_FILES_PER_AGGREGATION:,}, not "
+                f"{min_sites!r}."
+            )
         leaf = self.credentials = _credentials(credentials)
         self.leaf_id, self.branch_id, self.tree_id = leaf.id, leaf.branch_id, leaf.tree_id
         self.output_dir = os.fspath(output_dir)
@@ -60,10 +75,13 @@ class Client:
             )
         credential = f"{leaf.id}:{leaf.session_token}"
         self._transport = Transport(config, credential)
-        self._rounds = Rounds(self._transport, leaf.name, run_config or RunConfig())
+        self._log = SentLog(log, leaf.branch_id)
+        self._rounds = Rounds(
+            self._transport, leaf.name, run_config or RunConfig(), int(min_sites), self._log
+        )
         #: The ids of the branch's results since this client was made.
         self.queue = ResultQueue(self._transport, self._rounds.at_start.position)
-        self._presence = Presence(self, self._transport, config, credential)
+        self._presence = Presence(self, config, credential)
 
     def __enter__(self) -> Self:
         return self
@@ -83,6 +101,7 @@ class Client:
         *,
         timeout: float | None = None,
         buffers: Collection[str] = (),
+        label: object = None,
     ) -> dict[str, Array]: ...
 
     @overload
@@ -93,6 +112,7 @@ class Client:
         *,
         timeout: float | None = None,
         buffers: Collection[str] = (),
+        label: object = None,
     ) -> list[Array]: ...
 
     def exchange(
@@ -102,11 +122,13 @@ class Client:
         *,
         timeout: float | None = None,
         buffers: Collection[str] = (),
+        label: object = None,
     ) -> list[Array] | dict[str, Array]:
         """Upload, wait for the round, and return its result in the same structure.
 
         An update that was not trained on the run's current model is left out: that model is
-        returned instead, with a `StaleUpdateWarning`.
+        returned instead, with a `StaleUpdateWarning`. A call that times out or is interrupted takes
+        its upload back.
 
         Args:
             weights: A list of arrays, or a dict of them.
@@ -114,6 +136,7 @@ class Client:
             timeout: Seconds to wait. Left out, the wait ends when the upload expires.
             buffers: The fields that `maml` and `fedopt` must average and never step, such as a
                 running variance. A list's fields are named `layer_0`, `layer_1` and so on.
+            label: What the upload is for. Uploads with different labels are never combined.
 
         Raises:
             RoundRefused, RunBlocked, UploadRejected, UploadDropped, TimeoutError
@@ -121,44 +144,58 @@ class Client:
         deadline, arrays = Deadline(timeout), archives.named_arrays(weights)
         if unknown := [name for name in buffers if name not in arrays]:
             raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
-        archive = Archive(arrays, weighting)
-        restarted = bool(weighting) and self._rounds.notice_restart()
-        try:
-            result = self._rounds.exchange(archive, buffers, archives.read_arrays, deadline)
-        except KeyboardInterrupt as interruption:
-            interruption.add_note(
-                "An upload that was cut short is discarded. A whole one stays in its round, unless "
-                "this leaf sends another first; `latest()` fetches the result."
-            )
-            raise
-        assert self.last_result
-        if weighting:
-            self._presence.note_training()
-        self.queue.skip(str(self.last_result.aggregation_id))
-        if self.last_result.stale:
-            warn_stale(restarted)
+        purpose, had_result = Purpose("exchange", as_label(label), buffers), bool(self.last_result)
+        result, info = self._exchange(Archive(arrays, weighting), purpose, deadline)
+        if info.stale:
+            warn_stale(learning=True, had_result=had_result)
         if result.keys() != arrays.keys():  # Only a stale upload's layout can have gone unchecked.
             raise InvalidInput("The round's result has other fields than this leaf's model.")
         ordered = {name: result[name] for name in arrays}
         return ordered if isinstance(weights, Mapping) else list(ordered.values())
+
+    def sum(
+        self, values: Mapping[str, Any], *, label: object = None, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Return the totals of all sites' values. It needs a per-field branch, and no assignment.
+
+        Args:
+            values: Numbers or arrays by name. Each total has the shape that was given. Integers
+                are summed exactly, as int64, and floats as float64.
+            label: What is being counted. Uploads with different labels are never combined.
+            timeout: Seconds to wait for the other sites.
+
+        Raises:
+            RoundRefused, RunBlocked, UploadRejected, UploadDropped, TimeoutError
+        """
+        deadline, fields = Deadline(timeout), summands(values)
+        self._require_per_field("sum", deadline)
+        archive = Archive(fields, None, "federated_analytics")
+        return totals(fields, self._exchange(archive, Purpose("sum", as_label(label)), deadline)[0])
 
     def latest(
         self, *, wait: bool = False, timeout: float | None = None
     ) -> list[Array] | dict[str, Array] | None:
         """Return the run's newest result, for a leaf that joins or restarts in mid-run.
 
-        `last_result.round` is then its round. With no result yet this returns None, and with an
-        expired one raises `ResultExpired`; in both cases `wait` waits for the next instead.
+        `last_result.round` is then its round. With no result yet this returns None. A model
+        outlasts its expiry, but another result raises `ResultExpired`, as a deleted one does. In
+        both cases `wait` waits for the next instead.
         """
 
         def usable(progress: Progress) -> bool:
             return not wait or bool(progress.latest and not progress.latest.expired)
 
-        info = self._rounds.await_progress(usable, "the next result", Deadline(timeout)).latest
+        deadline = Deadline(timeout)
+        info = self._rounds.await_progress(usable, "the next result", deadline).latest
         if info is None:
-            self._rounds.start_from_scratch()
+            self._rounds.last_result = None
             return None
-        arrays = self._rounds.download(info.aggregation_id, archives.read_arrays)
+        try:
+            arrays = self._rounds.download(info.aggregation_id, archives.read_arrays, or_kept=True)
+        except ResultExpired:
+            if self._rounds.progress(deadline).latest == info:
+                raise
+            return self.latest(wait=wait, timeout=deadline.left_s)  # A newer model has replaced it.
         self.queue.skip(str(info.aggregation_id))
         return archives.as_given(arrays)
 
@@ -203,11 +240,18 @@ class Client:
         return Archive(arrays, weighting, kind).save(Path(file_path))
 
     def save_analytics(
-        self, columns: Any, file_path: StrPath = "analytics", nan_policy: NanPolicy = "omit"
+        self,
+        columns: Any,
+        file_path: StrPath = "analytics",
+        nan_policy: NanPolicy = "omit",
+        *,
+        min_count: int = 5,
     ) -> str:
-        """Reduce each column of a DataFrame or dict to six numbers, saved for `file_upload`."""
+        """Reduce each column of a DataFrame or dict to six numbers, saved for `file_upload`.
 
-        return self.save_fields(bundle(columns, nan_policy), file_path=file_path)
+        A column of fewer than `min_count` values is refused, as its six numbers give them away.
+        """
+        return self.save_fields(bundle(columns, nan_policy, min_count), file_path=file_path)
 
     def read_analytics(
         self, result: StrPath | Mapping[str, Any], ddof: int = 0
@@ -242,7 +286,7 @@ class Client:
             min_count: The fewest values for which a column, a category or a bin is shared.
             ddof: The variance's divisor is `count - ddof`. pandas uses 1, and NumPy 0.
             timeout: Seconds to wait for the other sites, over all rounds.
-            log: A file to which a line of JSON is added for everything that is sent.
+            log: A file to which every value that is sent is added in readable form, as JSON.
         """
 
         question = Question(
@@ -254,9 +298,19 @@ class Client:
             min_count=min_count,
             ddof=ddof,
         )
-        return describe(self, table, question, timeout, log)
+        deadline = Deadline(timeout)
+        self._require_per_field("describe", deadline)
 
-    def file_upload(self, file_path: StrPath) -> str:
+        def step(fields: Mapping[str, Array], label: str, continues: bool) -> Result:
+            purpose = Purpose("describe", label, continues=continues)
+            pooled, info = self._exchange(
+                Archive(fields, None, "federated_analytics"), purpose, deadline
+            )
+            return Result(pooled, str(info.aggregation_id))
+
+        return describe(step, table, question, SentLog(log, self.branch_id))
+
+    def file_upload(self, file_path: StrPath, *, label: object = None) -> str:
         """Put a saved archive in the open round, and return its id. `queue` gets the result's."""
         with Path(file_path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -265,11 +319,12 @@ class Client:
                 file.seek(0)
                 return iter(partial(file.read, archives.PIECE_BYTES), b"")
 
-            uploaded = self._rounds.upload(pieces, size)
+            uploaded = self._rounds.upload(pieces, size, Purpose("file_upload", as_label(label)))
         self.queue.expect(str(uploaded.file_id))
-        if uploaded.stale:
-            self.queue.skip_to_newest()  # Otherwise the leaf would stay behind for good.
-            warn_stale()
+        if uploaded.overtaken_by:
+            progress = self._rounds.progress()
+            self.queue.skip_to(uploaded.overtaken_by, progress)  # Otherwise it would stay behind.
+            warn_stale(learning=progress.learning, had_result=self.last_result is not None)
         return str(uploaded.file_id)
 
     def file_download(self, aggregation_id: str) -> str:
@@ -290,9 +345,45 @@ class Client:
             "branch_id": self.branch_id,
             "tree_id": self.tree_id,
             "data": data if isinstance(data, str) else json.dumps(data, default=_plain),
+            "report_id": uuid4(),
         }
+        sent = {key: report[key] for key in ("mode", "aggregation_id", "data")}
+        self._log.add(lambda: {"call": "send_performance_metrics", **sent})
         self._transport.data(Call.json("POST", "/performance/analysis", report), str)
         return True
+
+    def compare_start(self, *, model: str | None = None, frozen: str | None = None) -> None:
+        """Raise `InvalidInput` if another site began this run with other SHA-256 digests.
+
+        Args:
+            model: The digest of the starting model, in hexadecimal.
+            frozen: The digest of the frozen parameters that are not shared.
+        """
+        digests = {"model": model, "frozen": frozen}
+        self._log.add(lambda: {"call": "compare_start", **digests})
+        try:
+            self._transport.data(Call.json("PUT", "/start", digests), str)
+        except ServerError as error:
+            if error.status != 409:
+                raise
+            raise InvalidInput(str(error)) from None
+
+    def _exchange(
+        self, archive: Archive, purpose: Purpose, deadline: Deadline
+    ) -> tuple[dict[str, Array], ResultInfo]:
+        result = self._rounds.exchange(archive, purpose, archives.read_arrays, deadline)
+        assert self.last_result
+        self.queue.skip(str(self.last_result.aggregation_id))
+        return result, self.last_result
+
+    def _require_per_field(self, call: str, deadline: Deadline) -> None:
+        # The server checks the upload too, but this keeps a site's values from being sent in vain.
+        if self._rounds.at_start.learning and self._rounds.progress(deadline).learning:
+            service = self.get_branch_config()["service"]["current"]
+            raise InvalidInput(
+                f"{call} needs a per-field branch, and this leaf's is {service!r}; ask the "
+                "operator for a leaf of one."
+            )
 
 
 def _credentials(given: Credentials | Mapping[str, Any] | StrPath | None) -> Credentials:

@@ -79,7 +79,8 @@ class APIConfig:
 
 @dataclass(frozen=True)
 class RunConfig:
-    #: Whether an upload waits for a paused or stopped run to start, instead of raising.
-    wait_for_run: bool = False
+    #: Whether an upload waits for a paused or stopped run to start, instead of raising. Left out,
+    #: only the `exchange` of a model waits, and only through a pause.
+    wait_for_run: bool | None = None
     #: The longest between two looks at the run. A start is noticed at once in any case.
     check_interval_s: float = 30

@@ -8,7 +8,7 @@ class FedgroveError(Exception):
 
 
 class InvalidInput(FedgroveError, ValueError):
-    """An argument or a file is not usable. Nothing was sent."""
+    """An argument or a file is not usable. No values were sent."""
 
 
 class Unreachable(FedgroveError, ConnectionError):
@@ -36,11 +36,11 @@ class UploadRejected(ServerError, ValueError):
 
 
 class ResultExpired(ServerError):
-    """The result is past the branch's `results_expiry_time_s`."""
+    """The result is past the branch's `results_expiry_time_s`, or has been deleted."""
 
 
 class UploadDropped(FedgroveError):
-    """An upload was accepted, but no result will come of it. `status` says why."""
+    """An upload was sound, but no result will come of it. `status` says why."""
 
     def __init__(self, message: str, status: str = "dropped") -> None:
         super().__init__(message)
@@ -48,22 +48,23 @@ class UploadDropped(FedgroveError):
 
 
 class RoundRefused(FedgroveError):
-    """The round's uploads could not be combined, and the run is paused."""
+    """The round's uploads could not be combined. The run is paused, unless labels were why."""
 
     def __init__(self, refusal: RefusalNotice, aggregation_id: str) -> None:
         super().__init__(refusal, aggregation_id)  # These arguments let the error be pickled.
         self.reason, self.fields, self.remedy = refusal.reason, refusal.fields, refusal.remedy
-        self.aggregation_id = aggregation_id
+        self.labels, self.aggregation_id = refusal.labels, aggregation_id
 
     def __str__(self) -> str:
-        named = ", ".join(map(repr, self.fields[:12]))
-        if len(self.fields) > 12:
-            named += f" and {len(self.fields) - 12:,} more"
+        names = self.labels or self.fields
+        named = ", ".join("no label" if name is None else repr(name) for name in names[:12])
+        if len(names) > 12:
+            named += f" and {len(names) - 12:,} more"
         return f"The round was refused ({self.reason}{': ' if named else ''}{named}). {self.remedy}"
 
 
 class StaleUpdateWarning(UserWarning):
-    """The update was trained on a superseded model, so it was left out of the round."""
+    """The upload did not follow the newest result, so it was left out of the round."""
 
 
 class AnalyticsWarning(UserWarning):

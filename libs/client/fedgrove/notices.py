@@ -8,7 +8,7 @@ from fedgrove._http.transport import Call, Deadline, Transport
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
 from fedgrove_schema.events import ResultReady
-from fedgrove_schema.leaf_api import MAX_NOTICES, Notices, Outcome
+from fedgrove_schema.leaf_api import MAX_NOTICES, Notices, Outcome, Progress
 
 
 class ResultQueue:
@@ -67,10 +67,13 @@ class ResultQueue:
             else:
                 self._collected.add(aggregation_id)
 
-    def skip_to_newest(self) -> None:
-        self._fetch(0, Deadline())
+    def skip_to(self, lane_number: int, progress: Progress) -> None:
+        """Make this lane's result the next, or a newer one, even if it came before this queue."""
+        latest = progress.latest
+        has_come = [latest.aggregation_id] if latest and latest.lane_number >= lane_number else []
         with self._lock:
-            self._ready = deque(list(self._ready)[-1:])
+            self._position, self._ready = progress.position, deque(map(str, has_come))
+            self._collected.clear()
 
     def _fetch(self, wait_s: float, deadline: Deadline) -> None:
         while self._fetch_page(wait_s, deadline) == MAX_NOTICES:
@@ -100,8 +103,10 @@ class ResultQueue:
         except TimeoutError as error:
             self._awaited_upload = file_id
             raise queue.Empty(str(error)) from None
-        if outcome.status != "expired":  # An expired result was still announced.
+        # A stale upload is answered with the result of the round that overtook it.
+        status = outcome.newer or outcome.status
+        if status not in ("complete", "expired", "pending"):  # An expired result was announced too.
             raise_if_lost(outcome)
-        if outcome.status in ("waiting", "pending"):
+        if status in ("waiting", "pending"):
             self._awaited_upload = file_id
         return what_it_awaits(outcome)

@@ -112,7 +112,7 @@ class Operator:
         )
         return self._transport.data(Call.json("PUT", _at(branch_id, "config"), body), Branch)
 
-    def pace(self, branch_id: Id, **settings: float | None) -> Branch:
+    def pace(self, branch_id: Id, **settings: float | str | None) -> Branch:
         """Change the quorum, deadline or expiry during a pause, and keep the run."""
         return self._transport.data(Call.json("PATCH", _at(branch_id, "pacing"), settings), Branch)
 
@@ -157,6 +157,10 @@ class Operator:
     def aggregations(self, branch_id: Id) -> Iterator[Aggregation]:
         return self._pages(_at(branch_id, "aggregations"), Aggregation)
 
+    def aggregation(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
+        call = Call("GET", _at(branch_id, "aggregations", as_id(aggregation_id)))
+        return self._transport.data(call, Aggregation)
+
     def audit(self, branch_id: Id, entry_type: str | None = None) -> Iterator[AuditEntry]:
         return self._pages(_at(branch_id, "audit"), AuditEntry, type=entry_type)
 
@@ -172,16 +176,26 @@ class Operator:
         return self._pages(_at(branch_id, "metrics"), LeafMetrics, aggregation_id=aggregation_id)
 
     def result(self, branch_id: Id, aggregation_id: Id) -> list[Array] | dict[str, Array]:
-        """Return an unexpired result: layers as a list, and any other fields by name."""
+        """Return an unexpired or kept result: layers as a list, and any other fields by name."""
         read = partial(transfers.receive, keep=archives.read_arrays)
         return archives.as_given(self._transport.send(_result(branch_id, aggregation_id), read)[1])
 
     def download(self, branch_id: Id, aggregation_id: Id, path: StrPath) -> None:
-        """Save an unexpired result as an `.npz` file."""
+        """Save an unexpired or kept result as an `.npz` file."""
         save = partial(archives.save_verified, path=Path(path))
         self._transport.send(
             _result(branch_id, aggregation_id), partial(transfers.receive, keep=save)
         )
+
+    def keep_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
+        """Keep a result past its expiry, as a run's last model is, until it is deleted."""
+        call = Call("POST", _at(branch_id, "aggregations", as_id(aggregation_id), "keep"))
+        return self._transport.data(call, Aggregation)
+
+    def delete_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
+        """Delete a result now, even if it is kept."""
+        call = replace(_result(branch_id, aggregation_id), method="DELETE")
+        return self._transport.data(call, Aggregation)
 
     def account(self) -> Account:
         """Return the account that the API key belongs to."""

@@ -8,6 +8,8 @@ _WHY_NONE = {
     "credentials?",
     "dropped": "The upload was dropped, because it expired before its round was full or the run "
     "was stopped; send it again.",
+    "stale": "The upload was left out, because other sites filled its round without it and have "
+    "moved on; for all sites to be in every answer, the branch's quorum must be every leaf.",
     "voided": "The run was stopped before this round was combined; send again once it is started.",
     "failed": "The server could not combine this round, and paused the run; the branch's audit "
     "log has the cause.",

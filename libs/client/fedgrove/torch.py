@@ -1,11 +1,13 @@
 """Takes a PyTorch module or `state_dict` through a round. It needs the `torch` extra."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,6 +36,7 @@ def exchange[Model: nn.Module | Mapping[str, Any]](
     only: Choice | None = None,
     buffers: Choice = (),
     timeout: float | None = None,
+    label: object = None,
 ) -> Model:
     """Upload a model, wait for the round, and load its result.
 
@@ -48,11 +51,14 @@ def exchange[Model: nn.Module | Mapping[str, Any]](
         buffers: More tensors that the server must average and never step. A module's own buffers,
             and the running statistics in a `state_dict`, are marked already.
         timeout: Seconds to wait. Left out, the wait ends when the upload expires.
+        label: What the upload is for. Uploads with different labels are never combined.
     """
     shared = _Shared(model, only)
     received = _unrounded.get(client, {})
     arrays = {name: _array(name, each, received.get(name)) for name, each in shared.tensors.items()}
-    result = client.exchange(arrays, weighting, timeout=timeout, buffers=shared.buffers(buffers))
+    result = client.exchange(
+        arrays, weighting, timeout=timeout, buffers=shared.buffers(buffers), label=label
+    )
     loaded: Model = shared.load(client, result)
     return loaded
 
@@ -64,8 +70,12 @@ def resume(
     only: Choice | None = None,
     wait: bool = False,
     timeout: float | None = None,
+    compare: bool = True,
 ) -> int:
     """Load the run's latest result and return its round, or 0 if there is none yet.
+
+    Raises `InvalidInput` if another site began the run from another model, or has other frozen
+    parameters outside `only`. Pass `compare=False` where that is intended.
 
     `only` is as it is for `exchange`, and `wait` and `timeout` as they are for `Client.latest`.
     """
@@ -73,6 +83,9 @@ def resume(
         raise InvalidInput(f"`resume` loads into a module, not a {type(module).__name__}.")
     shared = _Shared(module, only)
     latest = client.latest(wait=wait, timeout=timeout)
+    if compare:
+        start = _digest(shared.tensors) if latest is None else None
+        client.compare_start(model=start, frozen=_digest(shared.frozen_at_site()))
     if latest is None or client.last_result is None:
         return 0
     shared.load(client, named_arrays(latest))
@@ -108,6 +121,16 @@ class _Shared:
                 )
         self._names = {tie[0]: tie for tie in ties.values() if any(n in chosen for n in tie)}
         self.tensors: dict[str, Tensor] = {name: self._state[name] for name in self._names}
+
+    def frozen_at_site(self) -> dict[str, Tensor]:
+        """Return the parameters that are neither shared nor trained, such as LoRA's base model."""
+        shared = {name for tie in self._names.values() for name in tie}
+        return {
+            name: value
+            for name, value in self._state.items()
+            if isinstance(value, nn.Parameter)
+            and not (value.requires_grad or name in shared or _fault(value))
+        }
 
     def buffers(self, more: Choice) -> list[str]:
         marked = _chosen("buffers", more, self._state)
@@ -178,6 +201,15 @@ def _chosen(argument: str, choice: Choice, state: Mapping[str, Any]) -> set[str]
             )
         chosen |= matches
     return chosen
+
+
+def _digest(tensors: Mapping[str, Tensor]) -> str:
+    sha256 = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):  # One tensor at a time leaves its device.
+        array = _array(name, tensor, None)
+        sha256.update(f"{name} {array.dtype} {array.shape}".encode())
+        sha256.update(np.ascontiguousarray(array).data)
+    return sha256.hexdigest()
 
 
 def _fault(value: object) -> str | None:

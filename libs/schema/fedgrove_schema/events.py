@@ -21,6 +21,12 @@ class UploadReplaced(Model):
     leaf_id: UUID
 
 
+class UploadsLeftOut(Model):
+    """Some uploads have become stale, and their leaves need the newest result."""
+
+    type: Literal["uploads.left_out"] = "uploads.left_out"
+
+
 class TokensRetired(Model):
     """Some of the branch's tokens have been revoked, or the branch has been deleted."""
 
@@ -55,7 +61,7 @@ class RoundLost(Model):
 
 #: The events that every leaf of the branch is told of.
 Notice = RunChanged | ResultReady | RoundLost
-EventBody = UploadsAccepted | UploadReplaced | TokensRetired | LaneReady | Notice
+EventBody = UploadsAccepted | UploadReplaced | UploadsLeftOut | TokensRetired | LaneReady | Notice
 
 
 class Event(Model):

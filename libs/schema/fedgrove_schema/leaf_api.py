@@ -4,16 +4,18 @@ from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
 
-from pydantic import Field, Json
+from pydantic import Field, Json, computed_field
 
 from fedgrove_schema.events import Notice, RunStatus
-from fedgrove_schema.model import JsonObject, Model
+from fedgrove_schema.model import JsonObject, Label, Model
 from fedgrove_schema.refusals import RefusalNotice
+from fedgrove_schema.services import Quorum
 
 AggregationStatus = Literal["pending", "complete", "refused", "failed", "voided", "expired"]
 UploadStatus = Literal["waiting", "replaced", "dropped", "stale"] | AggregationStatus
 MetricsMode = Literal["train", "test", "non-federated"]
 LaneNumber = Annotated[int, Field(ge=0, lt=2**63)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 #: The longest that a request may ask to be held. Proxies commonly cut a silent one at 30 s or more.
 MAX_WAIT_S = 25
@@ -46,11 +48,27 @@ class BranchConfig(Model):
     updated_at: datetime
 
 
+class Basis(Model):
+    """What an upload follows. Uploads are combined only if they follow the same result."""
+
+    result: UUID | None = Field(None, description="The result that the program received last.")
+    lanes_seen: LaneNumber | None = Field(
+        None,
+        description="On a per-field branch: the last lane that had closed when the program asked "
+        "its question. Left out, it asks now.",
+    )
+    continues: bool = Field(
+        False, description="On a per-field branch: the next step of the job that gave `result`."
+    )
+
+
 class SdkMetadata(Model):
     """What Fedgrove's SDK adds to an upload's metadata."""
 
-    trained_on: LaneNumber | None = Field(None, description="The lane that gave its model.")
-    joined_after: LaneNumber | None = Field(None, description="The last lane closed at its start.")
+    basis: Basis | None = Field(None, description="Left out, the server infers it.")
+    label: Label | None = Field(None, description="Different labels are never combined.")
+    min_sites: Quorum = Field(1, description="The fewest sites that it may be combined with.")
+    awaited: bool = Field(False, description="A call is waiting for its result.")
     buffers: list[str] = Field(default_factory=list, description="Fields never to step.")
 
 
@@ -72,7 +90,23 @@ class UploadForm(Model):
 
 class Uploaded(Model):
     file_id: UUID
-    stale: bool = Field(False, description="It came too late for the model it was trained on.")
+    overtaken_by: int | None = Field(None, description="If it is left out: the newest lane.")
+    needs_attending: bool = Field(
+        False, description="It counts only while a request waits for its result."
+    )
+
+    @computed_field(description="It is left out, because it does not follow the newest result.")  # type: ignore[prop-decorator]
+    @property
+    def stale(self) -> bool:
+        return self.overtaken_by is not None
+
+
+class Withdrawal(Model):
+    timestamp: str = Field(description="As in the metadata of an upload that declared no digest.")
+
+
+class Withdrawn(Model):
+    combined_as: UUID | None = Field(description="The upload's id, if its round had closed.")
 
 
 class Outcome(Model):
@@ -81,6 +115,9 @@ class Outcome(Model):
     status: UploadStatus
     aggregation_id: UUID | None
     refusal: RefusalNotice | None = None
+    newer: AggregationStatus | None = Field(
+        None, description="If it is stale: the status of the round that overtook it."
+    )
     uploaded: int | None = Field(None, description="While it waits: the uploads in its lane.")
     needed: int | None = Field(None, description="While it waits: the uploads that fill a lane.")
 
@@ -90,7 +127,10 @@ class ResultInfo(Model):
     lane_number: int
     run_number: int
     round: int
-    skipped: bool = Field(description="No leaf had anything to add, so the model is unchanged.")
+    sites: int = Field(description="How many sites count in it.")
+    skipped: bool = Field(
+        description="Too few leaves had anything to add, so the model is unchanged."
+    )
     expired: bool = False
     stale: bool = Field(False, description="The upload came too late, and is not in this result.")
 
@@ -101,12 +141,14 @@ class Progress(Run):
     position: int = Field(description="Ask for the notices after this to miss nothing.")
     lanes_closed: int
     latest: ResultInfo | None = Field(description="The newest result of the current run.")
-    took_part: bool = Field(description="This leaf sent an upload for that result.")
-    program: str | None = Field(description="This leaf's last program, unless it ended well.")
+    learning: bool = Field(description="The branch's service combines models.")
 
 
-class Program(Model):
-    program: str | None = Field(pattern=r"^[0-9a-z-]{1,64}$", description="Null once it ends well.")
+class Start(Model):
+    """Digests of what a leaf begins a run with. Each is compared only if it is given."""
+
+    model: Digest | None = Field(description="The starting model.")
+    frozen: Digest | None = Field(description="The frozen parameters that are not shared.")
 
 
 class Notices(Model):
@@ -125,6 +167,7 @@ class MetricsReport(Model):
     branch_id: UUID
     tree_id: UUID
     data: str = Field(description="A string of JSON.")
+    report_id: UUID | None = Field(None, description="A report with an id is recorded once.")
 
 
 class Ticket(Model):

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, StringConstraints
 
+MAX_LABEL = 200
+
 
 class Model(BaseModel):
     """An immutable value. Unknown keys are ignored, so that a server can add to its replies."""
@@ -39,6 +41,7 @@ Name = Annotated[
     StringConstraints(strip_whitespace=True, min_length=1, max_length=200),
     AfterValidator(_printable),
 ]
+Label = Annotated[str, StringConstraints(max_length=MAX_LABEL), AfterValidator(_printable)]
 JsonObject = Annotated[dict[str, JsonValue], AfterValidator(_strict_json)]
 Number = Annotated[float, Field(strict=True)]
 

@@ -1,9 +1,10 @@
 """The requests and replies of the operator API."""
 
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue, computed_field
 
 from fedgrove_schema.accounts import Role
 from fedgrove_schema.events import RunStatus
@@ -46,6 +47,11 @@ class Branch(Run):
     shared_config: JsonObject = Field(alias="model_config")
     created_at: datetime
     updated_at: datetime
+
+    @computed_field(description="What its settings fail to do that may be expected.")  # type: ignore[prop-decorator]
+    @property
+    def caution(self) -> str | None:
+        return self.service.caution
 
 
 class Assignments(Request):
@@ -95,6 +101,7 @@ class Aggregation(Model):
     status: AggregationStatus
     run_number: int
     round: int | None = Field(description="Counts the run's results from 1.")
+    sites: int | None = Field(description="How many sites count in its result.")
     skipped: bool
     lost: bool = Field(description="Its result counts as expired, because the store lost it.")
     leaves: list[UUID]
@@ -103,6 +110,14 @@ class Aggregation(Model):
     closed_at: datetime
     finished_at: datetime | None
     expires_at: datetime | None
+    kept: Literal["last_model", "operator"] | None = Field(
+        description="Why its result outlasts its expiry, for operators and for `latest()`."
+    )
+
+    @property
+    def has_result(self) -> bool:
+        """Whether an operator can download its result."""
+        return self.status == "complete" or bool(self.kept and not self.lost)
 
 
 class AuditEntry(Model):

@@ -3,10 +3,13 @@
 from typing import Literal
 from uuid import UUID
 
+from pydantic import Field
+
 from fedgrove_schema.model import Model
 
 #: In order of precedence: a refusal's reason is the first of these that applies.
 Reason = Literal[
+    "label_mismatch",
     "unassigned_field",
     "field_missing",
     "field_absent",
@@ -14,6 +17,7 @@ Reason = Literal[
     "dtype_mismatch",
     "must_match",
     "zero_weighting",
+    "too_few_sites",
     "unsupported_operation",
     "overflow",
     "non_finite",
@@ -28,6 +32,13 @@ class RefusalNotice(Model):
     reason: Reason
     fields: list[str]
     remedy: str
+    #: After `label_mismatch`: the labels that the sites gave, with None for an upload without one.
+    labels: list[str | None] = Field(default_factory=list)
+
+    @property
+    def pauses_run(self) -> bool:
+        """Sites that asked different questions can put that right without an operator."""
+        return self.reason != "label_mismatch"
 
 
 class Refusal(RefusalNotice):
@@ -37,4 +48,4 @@ class Refusal(RefusalNotice):
     leaves: list[UUID]
 
     def for_leaves(self) -> RefusalNotice:
-        return RefusalNotice(reason=self.reason, fields=self.fields, remedy=self.remedy)
+        return RefusalNotice(**self.model_dump())

@@ -1,5 +1,7 @@
 """A branch's `service`: how its rounds close, and how their uploads are combined."""
 
+import math
+from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, TypeAdapter, field_validator, model_validator
@@ -9,6 +11,8 @@ from fedgrove_schema.model import Number, Request
 from fedgrove_schema.optimizers import OptimizerSettings
 
 MAX_FILES_PER_AGGREGATION = 1000
+#: In place of a quorum, this means every leaf of the branch that has not been revoked.
+EVERY_LEAF = "all"
 _TEN_YEARS_S = 10 * 365 * 86400
 
 Quorum = Annotated[
@@ -50,12 +54,33 @@ FieldPrimitives = Annotated[
 ]
 
 
+def _spell_out_every_leaf(settings: object) -> object:
+    """Turn a quorum of "all" into `every_leaf`. The server then replaces the number."""
+    if isinstance(settings, dict) and settings.get("files_per_aggregation") == EVERY_LEAF:
+        return settings | {"files_per_aggregation": MAX_FILES_PER_AGGREGATION, "every_leaf": True}
+    return settings
+
+
 class _Service(Request):
     files_per_aggregation: Quorum
+    every_leaf: bool = Field(
+        False,
+        strict=True,
+        exclude_if=lambda value: not value,
+        description="The server keeps the quorum at the number of leaves. A "
+        '`files_per_aggregation` of "all" sets this.',
+    )
     input_expiry_time_s: Expiry = Field(
         description="How long an upload is kept while it waits for the slowest leaf."
     )
     results_expiry_time_s: Expiry = Field(description="How long a result can be downloaded.")
+
+    _every_leaf = model_validator(mode="before")(_spell_out_every_leaf)
+
+    @property
+    def caution(self) -> str | None:
+        """What these settings, though valid, fail to do that an operator may expect."""
+        return None
 
 
 class Learning(_Service):
@@ -68,7 +93,7 @@ class Learning(_Service):
     def _check_deadline(self) -> Self:
         if (self.round_deadline_s is None) != (self.min_files is None):
             raise ValueError("round_deadline_s and min_files go together; give both or neither")
-        if self.min_files and self.min_files > self.files_per_aggregation:
+        if not self.every_leaf and (self.min_files or 0) > self.files_per_aggregation:
             raise ValueError("min_files must not be above files_per_aggregation")
         if self.round_deadline_s and self.round_deadline_s >= self.input_expiry_time_s:
             raise ValueError(
@@ -96,6 +121,22 @@ class TrimmedMean(Learning):
 
     current: Literal["trimmed-mean"]
     trim_fraction: Number = Field(ge=0, lt=0.5, description="The share cut from each end.")
+
+    def trimmed(self, leaves: int) -> int:
+        """Return how many values are cut from each end. In floats, 0.29 * 100 is below 29."""
+        return int(Fraction(str(self.trim_fraction)) * leaves)
+
+    @property
+    def caution(self) -> str | None:
+        fewest = min(self.min_files or self.files_per_aggregation, self.files_per_aggregation)
+        if not self.trim_fraction or self.trimmed(fewest):
+            return None
+        return (
+            f"A trim_fraction of {self.trim_fraction} cuts nothing from a round of fewer than "
+            f"{math.ceil(1 / Fraction(str(self.trim_fraction))):,} sites, and this branch's rounds "
+            f"can have {fewest}. Their result is the plain mean, which one wild site can move; "
+            "raise the fraction, or use median."
+        )
 
 
 class Maml(Learning):
@@ -135,7 +176,7 @@ SERVICE: TypeAdapter[Service] = TypeAdapter(Service, config={"defer_build": True
 class Pacing(Request):
     """The settings that can change during a pause. Those left out stay; null ends a deadline."""
 
-    files_per_aggregation: Quorum | None = None
+    files_per_aggregation: Quorum | Literal["all"] | None = None
     input_expiry_time_s: Expiry | None = None
     results_expiry_time_s: Expiry | None = None
     round_deadline_s: Deadline | None = None

@@ -6,7 +6,7 @@ from fedgrove_aggregator.rounds import Combined
 from fedgrove_backend.events.outbox import Outbox, Transaction
 from fedgrove_backend.federation import audit, branches, garbage, lanes, layouts
 from fedgrove_backend.federation.branches import BranchState
-from fedgrove_backend.federation.lanes import Lease
+from fedgrove_backend.federation.lanes import Completion, Lease
 from fedgrove_schema.events import RunChanged
 from fedgrove_schema.problems import NotFound
 from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE, Refusal
@@ -44,9 +44,8 @@ async def commit(outbox: Outbox, lease: Lease, end: RoundEnd) -> None:
 async def _complete(
     transaction: Transaction, branch: BranchState, lease: Lease, combined: Combined
 ) -> None:
-    await lanes.complete(
-        transaction, branch, lease.lane_id, combined.result, combined.run.rounds, combined.skipped
-    )
+    done = Completion(combined.result, combined.run.rounds, combined.sites)
+    await lanes.complete(transaction, branch, lease.lane_id, done)
     if combined.model_layout and combined.run.layout_digest != branch.run.layout_digest:
         await layouts.save(transaction.sql, branch.id, [combined.model_layout])
     await branches.set_run_state(transaction, branch, combined.run)
@@ -63,9 +62,9 @@ async def _end_without_result(
         REFUSAL_AUDIT_TYPE if notice else "aggregator.failed",
         aggregation_id=lease.lane_id,
         run_number=branch.run_number,
-        **vars(end),
+        **{key: value for key, value in vars(end).items() if key != "labels" or value},
     )
     # The run is paused, because whatever lost this round would most likely lose the next one too.
-    if branch.run_status == "start":
+    if branch.run_status == "start" and (notice is None or notice.pauses_run):
         paused = RunChanged(run_status="pause", run_number=branch.run_number)
         await branches.set_run(transaction, branch.id, paused)

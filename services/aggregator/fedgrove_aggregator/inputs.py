@@ -38,7 +38,7 @@ async def load_inputs(pool: Pool, lease: Lease) -> RoundInputs | None:
             return None
         rows = await sql.fetch(
             """
-            SELECT u.id, size, crc, leaf_id, name, layout_digest, traceparent,
+            SELECT u.id, size, crc, leaf_id, name, layout_digest, traceparent, label, min_sites,
                 coalesce(weighting, 0) AS weighting, weighting IS NULL AS unweighted
             FROM uploads u JOIN leaves ON leaves.id = leaf_id
             WHERE lane_id = $1 AND status = 'held' ORDER BY arrival
@@ -51,7 +51,7 @@ async def load_inputs(pool: Pool, lease: Lease) -> RoundInputs | None:
         Upload(
             Sender(
                 *(row["leaf_id"], row["name"], known[row["layout_digest"]]),
-                *(row["weighting"], row["unweighted"]),
+                *(row["weighting"], row["unweighted"], row["label"], row["min_sites"]),
             ),
             StoredObject(id=row["id"], size=row["size"], crc=row["crc"]),
             row["traceparent"],

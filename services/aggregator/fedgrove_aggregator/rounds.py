@@ -9,7 +9,7 @@ import numpy as np
 from fedgrove_aggregation.blocks import Combiner
 from fedgrove_aggregation.operations.catalog import MUST_MATCH
 from fedgrove_aggregation.plan import Plan, slot_layout
-from fedgrove_aggregation.refusals.layout_checks import LayoutCheck
+from fedgrove_aggregation.refusals.layout_checks import LayoutCheck, mixed_labels
 from fedgrove_aggregation.refusals.messages import refuse
 from fedgrove_aggregation.refusals.value_checks import BadValues
 from fedgrove_aggregation.services import FIXED, Method, method_for
@@ -32,7 +32,12 @@ class Combined:
     #: The run's state after this round, and the layout that it names.
     run: RunState
     model_layout: Layout | None
-    skipped: bool = False
+    #: How many sites count in the result.
+    sites: int
+
+    @property
+    def skipped(self) -> bool:
+        return not self.sites
 
 
 class _Written(NamedTuple):
@@ -48,16 +53,19 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
     is_fixed = [not learning and sender.layout.is_fixed for sender in senders]
     method, fixed = FIXED if all(is_fixed) else method_for(service), any(is_fixed)
 
+    if mixed := mixed_labels(senders):
+        return refuse([mixed])
     with span("check layouts"):
         lane = LayoutCheck(senders, inputs.model_layout)
         disagreements, misfits = lane.disagreements(method), lane.misfits(method)
     if disagreements:
         return refuse([*disagreements, *misfits], fixed_fields=fixed)
-    if method.skips_idle_rounds and run.model and not any(s.weighting for s in senders):
+    sites = len(lane.counted(method))
+    if method.skips_idle_rounds and run.model and sites < lane.min_sites:
         return await _repeat_model(store, inputs)
     # `must_match` outranks the misfits as a reason, and only reading the values can show it.
     if misfits and not any(method.operation_for(name) is MUST_MATCH for name in lane.fields):
-        return refuse(misfits)
+        return refuse(misfits, fixed_fields=fixed)
 
     # Sorting by content makes the same uploads give the same bytes in any order of arrival.
     uploads = sorted(
@@ -80,7 +88,7 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
     if written is None:
         return refuse([*bad_values.findings(), *misfits], fixed_fields=fixed)
     if not learning:
-        return Combined(written.result, RunState(rounds=run.rounds + 1), None)
+        return Combined(written.result, RunState(rounds=run.rounds + 1), None, sites)
     after = RunState(
         rounds=run.rounds + 1,
         layout_digest=plan.result.digest,
@@ -89,7 +97,7 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
         slots=tuple(written.state[1:]),
         steps=steps,
     )
-    return Combined(written.result, after, plan.result)
+    return Combined(written.result, after, plan.result, sites)
 
 
 async def _repeat_model(store: ObjectStore, inputs: RoundInputs) -> Combined:
@@ -103,7 +111,7 @@ async def _repeat_model(store: ObjectStore, inputs: RoundInputs) -> Combined:
         written = await _write(store, plan, sources, Combiner(np.ones(1)), BadValues([]))
     assert written is not None, "a model that was published has no faults"
     after = run.model_copy(update={"rounds": run.rounds + 1})
-    return Combined(written.result, after, None, skipped=True)
+    return Combined(written.result, after, None, sites=0)
 
 
 async def _write(

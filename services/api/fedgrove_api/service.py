@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from fedgrove_api.dashboard import routes as dashboard
-from fedgrove_api.leaves import downloads, progress, reports, upload
+from fedgrove_api.leaves import downloads, progress, reports, start, upload, withdrawal
 from fedgrove_api.operators import (
     accounts,
     aggregations,
@@ -29,6 +29,8 @@ def build(backend: Backend) -> Microservice:
     routers: list[APIRouter] = [
         upload.router(backend, outcomes, cache),
         *downloads.routers(backend, outcomes, cache),
+        withdrawal.router,
+        start.router,
         progress.router,
         reports.router,
         metrics.router,

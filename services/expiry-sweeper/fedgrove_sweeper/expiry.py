@@ -38,6 +38,7 @@ async def delete_objects(backend: Backend, kind: str, object_ids: list[UUID]) ->
 async def trim_records(backend: Backend) -> None:
     pool = backend.pool
     await pool.execute("DELETE FROM tickets WHERE expires_at <= now()")
+    await pool.execute("DELETE FROM withdrawals WHERE at < now() - interval '1 day'")
     await pool.execute(
         "DELETE FROM receipts WHERE at < now() - $1 * interval '1 s' AND link_until < now()",
         CATCH_UP_S,

@@ -3,15 +3,15 @@
 from contextlib import suppress
 
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.federation import branches, lanes
+from fedgrove_backend.federation import branches, lanes, open_lane
 from fedgrove_schema.problems import NotFound
 
 
 async def settle_due(backend: Backend) -> None:
     """Close the lanes whose deadline has come, and take expired uploads out of the others."""
-    for branch_id in await lanes.branches_to_settle(backend.pool):
+    for branch_id in await open_lane.branches_to_settle(backend.pool):
         with suppress(NotFound):  # The branch has just been deleted.
-            await lanes.settle(backend.outbox, branch_id)
+            await open_lane.settle(backend.outbox, branch_id)
 
 
 async def announce_abandoned(backend: Backend) -> None:

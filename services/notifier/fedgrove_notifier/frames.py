@@ -1,6 +1,7 @@
 """The frames that are sent over the websocket."""
 
 import json
+from functools import lru_cache
 from typing import NamedTuple, assert_never
 from uuid import UUID
 
@@ -13,12 +14,18 @@ class Frame(NamedTuple):
     result: UUID | None = None
 
 
+@lru_cache(maxsize=64)
+def result_frame(result: UUID) -> Frame:
+    """Return the frame that announces a result. Thousands of sockets may share it."""
+    return Frame(_text("aggregation_status", aggregation_id=result), result)
+
+
 def frame_for(notice: Notice) -> Frame:
     match notice:
         case RunChanged():
             return Frame(_text("run_status", run_status=notice.run_status))
         case ResultReady(aggregation_id=result):
-            return Frame(_text("aggregation_status", aggregation_id=result), result)
+            return result_frame(result)
         # These have other types, as the published client takes any `aggregation_status` for a
         # result.
         case RoundLost(refusal=None):

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from uuid import UUID
 
 from fastapi import WebSocket, WebSocketDisconnect
@@ -18,26 +18,17 @@ from fedgrove_backend.events.outbox import notices_after
 from fedgrove_backend.federation import receipts
 from fedgrove_backend.telemetry import traces
 from fedgrove_notifier.catch_up import catch_up
-from fedgrove_notifier.frames import Frame, frame_for
-from fedgrove_schema.events import Event, Notice
+from fedgrove_notifier.frames import frame_for
+from fedgrove_notifier.listeners import HeldResult, Listener, release_held
+from fedgrove_schema.events import Event, Notice, ResultReady, RunChanged
 from fedgrove_schema.leaf_api import MAX_NOTICES
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class _Listener:
-    leaf: LeafIdentity
-    #: The position of the last event that was queued for this socket.
-    position: int
-    #: Each socket has its own queue, so that a slow one delays no other. None closes the socket.
-    frames: asyncio.Queue[Frame | None] = field(default_factory=asyncio.Queue)
-    connected: bool = True
-
-
 @dataclass
 class _Audience:
-    listeners: set[_Listener]
+    listeners: set[Listener]
     woken: asyncio.Event
     resources: contextlib.ExitStack
 
@@ -48,17 +39,14 @@ class Hub:
         self._audiences: dict[UUID, _Audience] = {}
         #: Results that were sent, each with the time by which a missed ping would have closed its
         #: socket. If the socket is still open then, the result has reached the leaf.
-        self._in_flight: deque[tuple[float, _Listener, UUID]] = deque()
+        self._in_flight: deque[tuple[float, Listener, UUID]] = deque()
         self._reached: set[tuple[UUID, UUID]] = set()
 
     async def serve(self, socket: WebSocket, leaf: LeafIdentity) -> None:
         """Send a leaf what it has missed and then every new notice, until it disconnects."""
         branch_id = leaf.branch_id
-        notices, position = await catch_up(self._backend.pool, branch_id, leaf.id)
+        listener = await catch_up(self._backend.pool, leaf)
         await socket.accept()
-        listener = _Listener(leaf, position)
-        for notice in notices:
-            listener.frames.put_nowait(frame_for(notice))
         audience = self._audiences.get(branch_id) or self._open(branch_id)
         audience.listeners.add(listener)
         audience.woken.set()  # Events may have come since the catch-up was read.
@@ -77,8 +65,13 @@ class Hub:
     async def record_receipts(self) -> None:
         self._note_reached()
         reached = set(self._reached)
-        await receipts.record(self._backend.pool, reached)
+        await receipts.record_told(self._backend.pool, reached)
         self._reached -= reached
+
+    async def release_held(self) -> None:
+        """Announce held results to the leaves that have caught up, or have waited long enough."""
+        listeners = [each for group in self._audiences.values() for each in group.listeners]
+        await release_held(self._backend.pool, listeners)
 
     async def record_presence(self) -> None:
         """Mark the leaves with open sockets as seen, as they make no request while training."""
@@ -118,17 +111,56 @@ class Hub:
             try:
                 position = min(listener.position for listener in listeners)
                 events = await notices_after(self._backend.pool, branch_id, position)
+                for event in events:
+                    await self._pass_on(
+                        event, [x for x in listeners if x.position < event.position]
+                    )
+                await release_held(self._backend.pool, listeners)
             except Exception as error:
                 logger.warning("Reading a branch's notices failed, and is retried: %r", error)
                 await asyncio.sleep(0.5)
                 audience.woken.set()
                 continue
-            for event in events:
-                _queue_for_listeners(event, listeners)
             if len(events) == MAX_NOTICES:
                 audience.woken.set()
 
-    async def _send(self, socket: WebSocket, listener: _Listener) -> None:
+    async def _pass_on(self, event: Event, listeners: list[Listener]) -> None:
+        notice, pool = event.body, self._backend.pool
+        assert isinstance(notice, Notice)
+        parent = traces.context_of(event.traceparent)
+        with traces.span("notify", parent, {"fedgrove.sockets": len(listeners)}):
+            if isinstance(notice, ResultReady):
+                await self._announce(notice.aggregation_id, listeners)
+            else:
+                if isinstance(notice, RunChanged):
+                    await release_held(pool, listeners, is_last=True)
+                frame = frame_for(notice)
+                for listener in listeners:
+                    listener.frames.put_nowait(frame)
+                    if isinstance(notice, RunChanged) and notice.run_status == "stop":
+                        listener.held = None  # The next run must not begin from this one's model.
+        for listener in listeners:
+            listener.position = event.position
+
+    async def _announce(self, lane_id: UUID, listeners: list[Listener]) -> None:
+        """Tell the leaves that were in a round of its result, and hold it for the others."""
+        lane = await self._backend.pool.fetchrow(
+            """
+            SELECT number, ARRAY(SELECT leaf_id FROM uploads WHERE lane_id = $1 AND status = 'held')
+            FROM lanes WHERE id = $1
+            """,
+            lane_id,
+        )
+        if lane is None:  # The branch has just been deleted.
+            return
+        result, members = HeldResult(lane_id, lane[0], time.monotonic()), set(lane[1])
+        for listener in listeners:
+            if listener.leaf.id in members:
+                listener.tell(result)
+            else:
+                listener.held = result
+
+    async def _send(self, socket: WebSocket, listener: Listener) -> None:
         settings = self._backend.settings
         with contextlib.suppress(WebSocketDisconnect):
             while frame := await listener.frames.get():
@@ -155,14 +187,3 @@ async def _until_gone(socket: WebSocket) -> None:
                 WS_1008_POLICY_VIOLATION, "Too many messages; a leaf need send none."
             )
             return
-
-
-def _queue_for_listeners(event: Event, listeners: list[_Listener]) -> None:
-    assert isinstance(event.body, Notice)
-    parent = traces.context_of(event.traceparent)
-    with traces.span("notify", parent, {"fedgrove.sockets": len(listeners)}):
-        frame = frame_for(event.body)
-        for listener in listeners:
-            if listener.position < event.position:
-                listener.position = event.position
-                listener.frames.put_nowait(frame)

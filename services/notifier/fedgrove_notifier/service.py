@@ -38,6 +38,7 @@ def build(backend: Backend) -> Microservice:
     backend.bus.listen("tokens.retired", lambda event: hub.dismiss_retired(event.branch_id))
     chores = [
         every(1, hub.record_receipts),
+        every(1, hub.release_held),
         every(2, hub.dismiss_retired),  # This runs in case the message was lost.
         every(15, hub.record_presence),
     ]

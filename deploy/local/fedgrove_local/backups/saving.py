@@ -15,6 +15,8 @@ import asyncpg
 from minio import Minio
 from minio.error import S3Error
 
+from fedgrove_backend.db import migrate
+from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.federation import objects
 from fedgrove_backend.storage.store import StoredObject
 from fedgrove_local.backups import servers
@@ -35,6 +37,8 @@ def save(folder: DataFolder, path: Path) -> Manifest:
     try:
         with replacing(path, private=True) as file:
             return asyncio.run(_save(folder, file, path.parent))
+    except migrate.Mismatch as newer:
+        raise StackError(str(newer)) from None
     except servers.FAILURES as error:
         cause = type(error).__name__
         raise StackError(f"A server failed during the backup ({cause}); run it again.") from None
@@ -57,11 +61,13 @@ async def _save(folder: DataFolder, file: IO[bytes], scratch: Path) -> Manifest:
             # The lock is taken before the snapshot, so that the sweeper deletes nothing in it.
             await sql.execute("SELECT pg_advisory_lock($1)", objects.BACKUP_LOCK)
             with tarfile.open(fileobj=file, mode="w") as tar:
-                async with sql.transaction(isolation="repeatable_read", readonly=True):
-                    snapshot = await sql.fetchval("SELECT pg_export_snapshot()")
-                    taken_at = await sql.fetchval("SELECT now()")
-                    needed = await objects.live(sql)
-                    members = {DATABASE: await _add_database(tar, source, snapshot, scratch)}
+                await sql.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+                snapshot, taken_at = await one_row(sql, "SELECT pg_export_snapshot(), now()")
+                members = {DATABASE: await _add_database(tar, source, snapshot, scratch)}
+                # A backup taken before an upgrade must hold what this release will keep.
+                await migrate.apply_pending(sql)
+                needed = await objects.live(sql)
+                await sql.execute("ROLLBACK")
                 store, lost = source.store(), []
                 for stored in needed:
                     if await asyncio.to_thread(_add_object, tar, store, stored):

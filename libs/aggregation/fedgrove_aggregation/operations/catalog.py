@@ -3,7 +3,6 @@
 A new one is one entry in `OPERATIONS`, where the API, CLI, dashboard and manual learn of it.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -138,11 +137,12 @@ MEDIAN = Operation(
 )
 
 
-def trimmed_mean(fraction: float) -> Operation:
+def trimmed_mean(trimmed: Callable[[int], int]) -> Operation:
+    """`trimmed` says, for a number of values, how many to cut from each end."""
     return Operation(
         "trimmed-mean",
         "The mean without the extremes, in each field's own dtype.",
-        lambda values, _: _average_of(middle(values, math.floor(fraction * len(values)))),
+        lambda values, _: _average_of(middle(values, trimmed(len(values)))),
         kinds="biuf",
         weighted=True,
     )

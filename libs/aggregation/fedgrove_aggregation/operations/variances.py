@@ -1,7 +1,9 @@
 """The variance of all sites' records, from each site's count, sum and sum of squares.
 
 The arithmetic here is exact, but the sites have rounded their sums, and a variance is a small
-difference between two of them. It is returned only if it is much larger than that rounding.
+difference between two of them. It is returned only if it is much larger than that rounding could
+be. `np.array([len(x), x.sum(), x @ x])` is float64 even if `x` is float32, so a site's sums are
+taken to be as coarse as float32 unless their digits rule that out.
 """
 
 import math
@@ -14,11 +16,12 @@ import numpy as np
 from fedgrove_schema.layout import Array
 
 _DOUBLE, _SINGLE = Fraction(1, 2**52), Fraction(1, 2**23)
-#: A variance is given only if it is this many times its likely error.
+#: A variance is given only if it is this many times its possible error.
 _MARGIN = 100
-#: Equal means count as proof of a constant only if they are precise enough to reveal a relative
-#: spread this small.
-_UNSEEN_SPREAD = Fraction(1, 50_000)
+#: Whole numbers, halves and so on, down to this step, are summed exactly while the sums are small.
+_FINEST_STEP = Fraction(1, 2**8)
+#: Records that differ by a step that anyone writes down have a larger variance than this.
+_NEGLIGIBLE = Fraction(1, 10**7)
 
 
 class _Site(NamedTuple):
@@ -38,13 +41,11 @@ class _Site(NamedTuple):
 
     @property
     def error(self) -> Fraction:
-        """The likely error of `deviations`. A negative value shows at least that much rounding."""
-        return max(2 * self.eps * self.squares, -self.deviations)
+        """The possible error of `deviations`, if the site added its records one after another.
 
-    @property
-    def drift(self) -> Fraction:
-        """The relative error of a sum of equal terms, whose roundings all lean one way."""
-        return 2 * self.eps + min(self.n, 1024) * _DOUBLE if self.eps else Fraction(0)
+        A negative `deviations` shows at least that much rounding.
+        """
+        return max((2 + math.isqrt(self.n)) * self.eps * self.squares, -self.deviations)
 
 
 def pooled_variance(values: Array) -> float:
@@ -52,61 +53,65 @@ def pooled_variance(values: Array) -> float:
     counts = values[:, 0]
     if not np.isfinite(values).all() or (values[:, ::2] < 0).any() or (counts % 1).any():
         return math.nan
-    if values[counts == 0].any() or not (sites := _sites(values[counts > 0])):
+    if values[counts == 0].any() or not counts.any():
         return math.nan
-    if _is_constant(sites):
-        return 0.0
+    own = np.finfo(values.dtype) if values.dtype.kind == "f" else None
+    eps = Fraction(float(own.eps) if own else 0)
+    sites = [_site(int(n), Fraction(t), Fraction(s), eps) for n, t, s in values.tolist() if n]
     n, total = sum(site.n for site in sites), sum(site.total for site in sites)
     deviations = sum(site.squares for site in sites) - Fraction(total**2, n)
-    underflow = np.finfo(values.dtype).smallest_subnormal if values.dtype.kind == "f" else 0
-    error = sum(site.error for site in sites) + n * Fraction(float(underflow))
-    if deviations < _MARGIN * error:
+    error = sum(site.error for site in sites)
+    if not (deviations or error) or (eps == _DOUBLE and _is_constant(sites)):
+        return 0.0
+    underflow = Fraction(float(own.smallest_subnormal) if own else 0)
+    if deviations <= _MARGIN * (error + n * underflow):
         return math.nan
     return float(deviations / n) if deviations / n <= sys.float_info.max else math.inf
 
 
-def _sites(values: Array) -> list[_Site]:
-    precisions = _precisions(values[:, 1:]).tolist()
-    return [
-        _Site(int(n), Fraction(total), Fraction(squares), Fraction(eps))
-        for (n, total, squares), eps in zip(values.tolist(), precisions, strict=True)
-    ]
+def _site(n: int, total: Fraction, squares: Fraction, eps: Fraction) -> _Site:
+    """Give a site's sums the coarsest precision that they may have had. `eps` is their type's."""
+    step = Fraction(1, total.denominator)
+    while step >= _FINEST_STEP and squares % step**2:
+        step /= 2
+    # A whole number and its square are both odd or both even, and so are their sums.
+    on_a_grid = step >= _FINEST_STEP and (total / step - squares / step**2) % 2 == 0
+
+    def is_exact(value: Fraction, unit: Fraction, precision: Fraction) -> bool:
+        return on_a_grid and abs(value) / unit * precision < 2
+
+    term = squares / n
+    may_be_single = (
+        (_fits_single(total, total) and not is_exact(total, step, _SINGLE))
+        or (_fits_single(squares, squares) and not is_exact(squares, step**2, _SINGLE))
+        # Each square may have been rounded to float32, and then added up in float64.
+        or (_fits_single(squares, term / 2) and not is_exact(term, step**2, _SINGLE))
+    )
+    if eps and may_be_single:
+        return _Site(n, total, squares, max(eps, _SINGLE))
+    return _Site(n, total, squares, Fraction(0) if is_exact(squares, step**2, eps) else eps)
 
 
-def _precisions(sums: Array) -> Array:
-    if sums.dtype.kind != "f":
-        return np.zeros(len(sums))
-    own = float(np.finfo(sums.dtype).eps)
-    eps = np.where(_were_float32(sums.astype(np.float64)), max(own, float(_SINGLE)), own)
-    # Sums of whole numbers are exact while they fit.
-    return eps * (sums[:, 1] * eps >= 1) if (sums % 1 == 0).all() else eps
-
-
-def _were_float32(sums: Array) -> Array:
-    """Guess which sites summed in float32, though they sent their sums as float64.
-
-    `np.array([len(x), x.sum(), x @ x])` is float64 even if `x` is float32.
-
-    Exact sums of a few short numbers also fit float32. But a total that is not a multiple of `step`
-    comes from records whose exact squares need over 32 bits, so that site's sums were rounded.
-    """
-    fit = (sums == sums.astype(np.float32)).all(axis=1)
-    step = 2.0 ** ((np.frexp(sums[:, 1])[1] - 32) // 2)
-    rounded = fit & ((step > 1) | (sums[:, 0] % step != 0))
-    return np.asarray(fit & rounded.any())
+def _fits_single(value: Fraction, size: Fraction) -> bool:
+    """Return whether `value` has no digit below the last digit of a float32 of this size."""
+    return not value % Fraction(2) ** (math.frexp(size)[1] - 24)
 
 
 def _is_constant(sites: list[_Site]) -> bool:
-    """Return whether all records are equal. A tiny spread still shows in the sites' means."""
-    # If the squares are too small by more than rounding, they are misplaced or have overflowed.
-    if any(site.deviations < -site.squares / _MARGIN for site in sites):
+    """Return whether rounded float64 sums show that all records are equal.
+
+    A spread that is lost in the squares shows in the sites' means, unless they agree by chance.
+    """
+    if len(sites) == 1 or any(_fits_single(s.squares, s.squares / s.n / 2) for s in sites):
         return False
-    if any(site.deviations > 8 * site.drift * site.squares for site in sites):
+    # The roundings of a sum of equal terms all lean one way.
+    drift = (2 + min(max(site.n for site in sites), 1024)) * _DOUBLE
+    means = [site.mean for site in sites]
+    if max(means) - min(means) > 2 * drift * abs(means[0]):
         return False
-    low = max(site.mean - site.drift * abs(site.mean) for site in sites)
-    high = min(site.mean + site.drift * abs(site.mean) for site in sites)
-    if low > high:
+    if any(not -s.squares / _MARGIN <= s.deviations <= 8 * drift * s.squares for s in sites):
         return False
-    if all(site.deviations == 0 and site.mean == sites[0].mean for site in sites):
+    if all(max(-s.deviations, drift * s.squares) <= s.n * _NEGLIGIBLE for s in sites):
         return True
-    return min(site.drift**2 * site.n for site in sites) <= _UNSEEN_SPREAD**2
+    # Means of whole numbers often agree by chance, and so do those of one table used twice.
+    return len({site.n for site in sites}) > 1 and any(site.total % _FINEST_STEP for site in sites)

@@ -1,7 +1,8 @@
-"""Finds what is wrong with a lane from its layouts and weightings, before any arithmetic."""
+"""Finds what is wrong with a lane from its labels, layouts and weightings alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from fedgrove_aggregation.operations.catalog import Operation
 from fedgrove_aggregation.refusals.messages import Finding, Sender, name_fields, name_leaves
@@ -9,10 +10,24 @@ from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import Field, Layout, name_order
 from fedgrove_schema.refusals import Reason
 
+_MOST_LABELS = 8
 _ASPECTS: dict[Reason, Callable[[Field], str]] = {
     "shape_mismatch": lambda field: f"shape {field.shape}",
     "dtype_mismatch": lambda field: f"dtype {field.type_name}",
 }
+
+
+def mixed_labels(senders: Sequence[Sender]) -> Finding | None:
+    by_label: dict[str | None, list[Sender]] = defaultdict(list)
+    for sender in senders:
+        by_label[sender.label].append(sender)
+    if len(by_label) == 1:
+        return None
+    asked = [
+        f"{'no label' if label is None else repr(label)} from {name_leaves(group)}"
+        for label, group in islice(by_label.items(), _MOST_LABELS)
+    ]
+    return Finding("label_mismatch", f"the uploads have {'; '.join(asked)}", [], senders)
 
 
 class LayoutCheck:
@@ -20,6 +35,7 @@ class LayoutCheck:
 
     def __init__(self, senders: Sequence[Sender], run_layout: Layout | None = None) -> None:
         self.senders = senders
+        self.min_sites = max(sender.min_sites for sender in senders)
         self._run_layout = run_layout
         alike: dict[str, list[Sender]] = defaultdict(list)
         for sender in senders:
@@ -40,8 +56,15 @@ class LayoutCheck:
             found.append(Finding("field_absent", text, absent, ()))
         return found
 
+    def counted(self, method: Method) -> Sequence[Sender]:
+        """Return the senders that count in every field of the result."""
+        operations = map(method.operation_for, self._names)
+        if any(operation and operation.weighted for operation in operations):
+            return [sender for sender in self.senders if sender.weighting]
+        return self.senders
+
     def misfits(self, method: Method) -> list[Finding]:
-        """Return the fields whose operation lacks weightings or does not fit them."""
+        """Return where an operation lacks weightings or sites, or does not fit its field."""
         weightless = not any(sender.weighting for sender in self.senders)
         unweighted = [] if weightless else [each for each in self.senders if each.unweighted]
         lack = f"{name_leaves(unweighted)} sent none" if unweighted else "they total 0"
@@ -55,10 +78,14 @@ class LayoutCheck:
             if unfit := _unfit(operation, self.fields[name]):
                 faults["unsupported_operation", unfit].append(name)
         blamed = {"zero_weighting": unweighted or self.senders}
-        return [
+        found = [
             Finding(reason, f"{name_fields(names)}: {why}", names, blamed.get(reason, self.senders))
             for (reason, why), names in faults.items()
         ]
+        if 0 < len(counted := self.counted(method)) < self.min_sites:
+            text = f"the result needs {self.min_sites} sites, and has only {name_leaves(counted)}"
+            found.append(Finding("too_few_sites", text, [], self.senders))
+        return found
 
     def _presence(self, method: Method) -> Iterator[Finding]:
         expected = self._run_layout.by_name if self._run_layout else self.fields

@@ -13,6 +13,10 @@ _MOST_FIELDS, _MOST_LEAVES, _MOST_FINDINGS = 24, 6, 8
 _MOST_CHARACTERS_OF_NAMES = 1200
 
 REMEDIES: dict[Reason, str] = {
+    "label_mismatch": (
+        "The sites asked different questions. Make the same calls, with the same labels and in the "
+        "same order, at every site."
+    ),
     "unassigned_field": (
         "Assign an operation to each field that every leaf sends, and save; no default is guessed."
     ),
@@ -28,20 +32,26 @@ REMEDIES: dict[Reason, str] = {
         "Send a positive weighting with every upload or, on a per-field branch, assign an "
         "operation that needs none."
     ),
+    "too_few_sites": (
+        "A result of so few sites would give their values away. Wait for more sites: raise the "
+        "quorum to at least 2 and to every site's min_sites. A site of weighting 0 does not count."
+    ),
     "unsupported_operation": "Choose an operation that fits the field, or change the field.",
     "overflow": "Send smaller values, or send them as floats.",
     "non_finite": (
         "Find the site whose values are infinite or far too large, and correct it. For "
         "pooled_variance, send [count, sum, sum of squares], with counts that total more than 0. "
         "If the records are close together for their size, rounding has lost their variance: "
-        "subtract the same constant at every site and sum in float64, or use describe."
+        "send whole numbers as integers, subtract the same constant at every site and sum in "
+        "float64, or use describe."
     ),
 }
 _OUT_OF_STEP = (
-    "The sites are not at the same step of the same job: run it again at every site, with the "
-    "same columns and arguments."
+    "The sites' calls differ: make the call again at every site, with the same names, shapes, "
+    "types and arguments."
 )
 _RESUME = "The round is lost and the run is paused: start it again, and have the leaves upload."
+_GOES_ON = "The round is lost, and the run goes on."
 
 
 class Sender(NamedTuple):
@@ -51,6 +61,9 @@ class Sender(NamedTuple):
     weighting: float
     #: The upload had no weighting at all, so its 0 is not a request to be left out.
     unweighted: bool = False
+    label: str | None = None
+    #: The fewest sites that it may be combined with.
+    min_sites: int = 1
 
 
 class Finding(NamedTuple):
@@ -77,19 +90,23 @@ def refuse(findings: Sequence[Finding], *, fixed_fields: bool = False) -> Refusa
         if left_out := found[_MOST_FINDINGS:]:
             names = list(dict.fromkeys(name for finding in left_out for name in finding.fields))
             lines.append(f"{reason}: {len(left_out):,} more like these, in {name_fields(names)}.")
-    remedy = " ".join([*dict.fromkeys(remedies.values()), _RESUME])
     reason, found = next(iter(by_reason.items()))
+    labels = (
+        [*{each.label: None for each in found[0].senders}] if reason == "label_mismatch" else []
+    )
+    remedy = " ".join([*dict.fromkeys(remedies.values()), _GOES_ON if labels else _RESUME])
     return Refusal(
         reason=reason,
         message="\n".join([*lines, remedy]),
         remedy=remedy,
+        labels=labels,
         fields=sorted({name for finding in found for name in finding.fields}),
         leaves=list({sender.leaf_id: None for finding in found for sender in finding.senders}),
     )
 
 
 def _shows_disagreement(reason: Reason) -> bool:
-    return get_args(Reason).index(reason) <= get_args(Reason).index("must_match")
+    return 0 < get_args(Reason).index(reason) <= get_args(Reason).index("must_match")
 
 
 def name_fields(names: Sequence[str]) -> str:

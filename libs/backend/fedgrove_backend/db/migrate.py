@@ -46,6 +46,12 @@ async def migrate(settings: Settings) -> None:
         await connection.close()
 
 
+async def apply_pending(transaction: Queryable) -> None:
+    """Apply the pending migrations without recording them, in a transaction that is rolled back."""
+    for script in (await _pending(transaction)).values():
+        await transaction.execute(script)
+
+
 async def check_schema(database: Queryable) -> None:
     if await _pending(database):
         raise Mismatch("The database's schema is out of date; run `fedgrove migrate`.")

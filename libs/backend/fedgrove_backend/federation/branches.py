@@ -43,11 +43,17 @@ class BranchState:
     run: RunState
     #: How many times a token of one of its leaves has been rotated or revoked.
     token_changes: int
-    lanes_closed: int
+    #: The run was started with a quorum of 1.
+    started_alone: bool
+
+    @property
+    def min_sites(self) -> int:
+        """The fewest sites that a new upload may be combined with."""
+        return 1 if self.started_alone and self.service.files_per_aggregation == 1 else 2
 
 
 _STATE = """
-    SELECT service, run_status, run_number, run_state, token_changes, lanes_closed
+    SELECT service, run_status, run_number, run_state, token_changes, started_alone
     FROM branches WHERE id = $1
 """
 
@@ -65,12 +71,18 @@ async def _fetch(database: Queryable, query: str, branch_id: UUID) -> BranchStat
     if row is None:
         raise NotFound("There is no such branch; check its id.")
     service, run = SERVICE.validate_python(row[0]), RunState.model_validate(row[3] or {})
-    return BranchState(branch_id, service, row[1], row[2], run, row[4], row[5])
+    return BranchState(branch_id, service, row[1], row[2], run, row[4], bool(row[5]))
 
 
 async def set_run(transaction: Transaction, branch_id: UUID, run: RunChanged) -> None:
     await transaction.sql.execute(
-        "UPDATE branches SET run_status = $2, run_number = $3 WHERE id = $1",
+        """
+        UPDATE branches SET run_status = $2, run_number = $3, started_alone = CASE $2
+            WHEN 'start' THEN coalesce(started_alone, service ->> 'files_per_aggregation' = '1')
+            WHEN 'pause' THEN started_alone
+        END
+        WHERE id = $1
+        """,
         *(branch_id, run.run_status, run.run_number),
     )
     transaction.emit(branch_id, run)

@@ -1,4 +1,4 @@
-"""Every transition of a lane. No other module writes to the `lanes` table.
+"""Every transition of a lane. No other module changes a lane's status.
 
     open ──▶ pending ──▶ complete, refused or failed
       └────────┴───────▶ voided
@@ -6,18 +6,16 @@
 A function that takes a `Transaction` expects its caller to hold the branch's lock.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from fedgrove_backend.db.pool import Queryable
-from fedgrove_backend.events.outbox import Outbox, Transaction
-from fedgrove_backend.federation import branches
+from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation.branches import BranchState
 from fedgrove_backend.storage.store import StoredObject
-from fedgrove_schema.events import LaneReady, ResultReady, RoundLost, RunStatus, UploadReplaced
+from fedgrove_schema.events import LaneReady, ResultReady, RoundLost
 from fedgrove_schema.refusals import RefusalNotice
-from fedgrove_schema.services import SERVICE, Learning, Service
+from fedgrove_schema.services import Learning
 
 _SMALL_LANE_BYTES = 64 * 1024**2
 #: How long a lane that no worker has taken waits before it is announced again.
@@ -34,160 +32,47 @@ class Lease(NamedTuple):
     attempt: int
 
 
-def should_close(service: Service, run_status: RunStatus, uploads: int, age_s: float) -> bool:
-    """Return whether an open lane is full, or is past its deadline with enough uploads."""
-    if run_status != "start":
-        return False
-    if uploads >= service.files_per_aggregation:
-        return True
-    if not (isinstance(service, Learning) and service.round_deadline_s and service.min_files):
-        return False
-    return age_s >= service.round_deadline_s and uploads >= service.min_files
-
-
-@dataclass
-class OpenLane:
-    transaction: Transaction
-    branch: BranchState
-    #: The lane has no row, and so no id, until its first upload.
-    id: UUID | None = None
-    leaves: set[UUID] = field(default_factory=set)
-    age_s: float = 0
-    #: How many lanes this transaction has closed.
-    closed: int = 0
-
-    @classmethod
-    async def settled(cls, transaction: Transaction, branch: BranchState) -> Self:
-        """Drop the open lane's expired uploads, close it if it is due, and return what is open."""
-        row = await transaction.sql.fetchrow(
-            """
-            WITH lane AS (
-                SELECT id, opened_at FROM lanes WHERE branch_id = $1 AND status = 'open'
-            ), expired AS (
-                UPDATE uploads SET status = 'dropped'
-                WHERE lane_id = (SELECT id FROM lane) AND status = 'held'
-                AND expires_at <= statement_timestamp()
-                RETURNING id
-            ), kept AS (
-                SELECT array_agg(leaf_id) AS leaves, min(created_at) AS first_at FROM uploads
-                WHERE lane_id = (SELECT id FROM lane) AND status = 'held'
-                AND expires_at > statement_timestamp()
-            ), restarted AS (
-                -- A deadline counts from the first upload that is still in the lane.
-                UPDATE lanes SET opened_at = coalesce(first_at, 'infinity') FROM kept
-                WHERE id = (SELECT id FROM lane) AND EXISTS (SELECT FROM expired)
-                RETURNING opened_at
-            )
-            SELECT id, leaves, date_part('epoch', statement_timestamp())
-                - date_part('epoch', coalesce((SELECT * FROM restarted), opened_at))
-            FROM lane, kept
-            """,
-            branch.id,
-        )
-        lane = cls(transaction, branch)
-        if row:
-            lane.id, lane.leaves, lane.age_s = row[0], set(row[1] or ()), row[2]
-            await lane.close_if_due()
-        return lane
-
-    async def add(self, leaf_id: UUID) -> UUID:
-        """Add the leaf to the lane, replacing its earlier upload, and return the lane's id."""
-        sql = self.transaction.sql
-        if self.id is None or not self.leaves:
-            self.id = self.id or uuid4()
-            await sql.execute(
-                """
-                INSERT INTO lanes (id, branch_id, run_number) VALUES ($1, $2, $3)
-                ON CONFLICT (id) DO UPDATE SET opened_at = excluded.opened_at
-                """,
-                *(self.id, self.branch.id, self.branch.run_number),
-            )
-        if leaf_id in self.leaves:
-            await sql.execute(
-                """
-                UPDATE uploads SET status = 'replaced', expires_at = now()
-                WHERE lane_id = $1 AND leaf_id = $2 AND status = 'held'
-                """,
-                *(self.id, leaf_id),
-            )
-            self.transaction.emit(self.branch.id, UploadReplaced(leaf_id=leaf_id))
-        self.leaves.add(leaf_id)
-        return self.id
-
-    async def close_if_due(self) -> None:
-        if not self.is_due():
-            return
-        await self.transaction.sql.execute(
-            """
-            WITH branch AS (
-                UPDATE branches SET lanes_closed = lanes_closed + 1 WHERE id = $1
-                RETURNING lanes_closed
-            )
-            UPDATE lanes SET status = 'pending', number = lanes_closed,
-                closed_at = clock_timestamp(),
-                input_bytes = (SELECT sum(size) FROM uploads WHERE lane_id = $2 AND status = 'held')
-            FROM branch WHERE id = $2
-            """,
-            *(self.branch.id, self.id),
-        )
-        self.id, self.leaves, self.age_s = None, set(), 0
-        self.closed += 1
-        await announce_next(self.transaction, self.branch.id)
-
-    def is_due(self) -> bool:
-        branch = self.branch
-        return should_close(branch.service, branch.run_status, len(self.leaves), self.age_s)
-
-
-async def settle(outbox: Outbox, branch_id: UUID) -> None:
-    """Settle a branch's open lane in a transaction of its own."""
-    async with outbox.transaction() as transaction:
-        await OpenLane.settled(transaction, await branches.lock(transaction, branch_id))
-
-
-async def branches_to_settle(database: Queryable) -> list[UUID]:
-    """Return the branches whose open lane holds an expired upload, or has reached its deadline."""
-    rows = await database.fetch(
-        """
-        SELECT b.id, service, run_status, uploads, first_expiry <= now() AS has_expired,
-            date_part('epoch', now()) - date_part('epoch', opened_at) AS age_s
-        FROM lanes JOIN branches b ON b.id = lanes.branch_id, LATERAL (
-            SELECT count(*) AS uploads, min(expires_at) AS first_expiry FROM uploads
-            WHERE lane_id = lanes.id AND status = 'held'
-        ) AS held
-        WHERE lanes.status = 'open'
-        AND (first_expiry <= now() OR service ->> 'round_deadline_s' IS NOT NULL)
-        """
-    )
-    return [
-        branch_id
-        for branch_id, service, run_status, uploads, has_expired, age_s in rows
-        if has_expired or should_close(SERVICE.validate_python(service), run_status, uploads, age_s)
-    ]
-
-
-async def withdraw(transaction: Transaction, branch: BranchState, leaf_id: UUID) -> None:
-    """Take a leaf's upload out of the open lane, if it has one there."""
+async def begin(transaction: Transaction, branch: BranchState, lane_id: UUID, basis: int) -> None:
+    """Open a lane for its first upload. A lane that has been emptied begins again."""
     await transaction.sql.execute(
         """
-        UPDATE uploads SET expires_at = now() WHERE leaf_id = $2 AND status = 'held'
-        AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
+        INSERT INTO lanes (id, branch_id, run_number, basis) VALUES ($1, $2, $3, $4)
+        ON CONFLICT (id) DO UPDATE SET opened_at = excluded.opened_at, basis = excluded.basis
         """,
-        *(branch.id, leaf_id),
+        *(lane_id, branch.id, branch.run_number, basis),
     )
-    await OpenLane.settled(transaction, branch)
 
 
-async def set_upload_expiry(transaction: Transaction, branch_id: UUID, expiry_s: int) -> None:
-    """Apply a new expiry to the uploads that are waiting in the open lane."""
+async def restart_deadline(transaction: Transaction, lane_id: UUID) -> None:
+    """Make an open lane's deadline count from the first upload that is still in it."""
     await transaction.sql.execute(
         """
-        UPDATE uploads SET expires_at = created_at + $2 * interval '1 s'
-        WHERE lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
-        AND status = 'held' AND expires_at > clock_timestamp()
+        UPDATE lanes SET opened_at = (
+            SELECT coalesce(min(created_at), 'infinity') FROM uploads
+            WHERE lane_id = $1 AND status = 'held'
+        )
+        WHERE id = $1
         """,
-        *(branch_id, expiry_s),
+        lane_id,
     )
+
+
+async def close(transaction: Transaction, branch_id: UUID, lane_id: UUID) -> int:
+    """Make an open lane pending, and return its number."""
+    number: int = await transaction.sql.fetchval(
+        """
+        WITH branch AS (
+            UPDATE branches SET lanes_closed = lanes_closed + 1 WHERE id = $1
+            RETURNING lanes_closed
+        )
+        UPDATE lanes SET status = 'pending', number = lanes_closed, closed_at = clock_timestamp(),
+            input_bytes = (SELECT sum(size) FROM uploads WHERE lane_id = $2 AND status = 'held')
+        FROM branch WHERE id = $2 RETURNING number
+        """,
+        *(branch_id, lane_id),
+    )
+    await announce_next(transaction, branch_id)
+    return number
 
 
 async def announce_next(transaction: Transaction, branch_id: UUID) -> None:
@@ -276,28 +161,38 @@ async def is_pending(transaction: Transaction, lane_id: UUID) -> bool:
     return bool(await transaction.sql.fetchval(query, lane_id))
 
 
+class Completion(NamedTuple):
+    result: StoredObject
+    round: int
+    #: How many sites count in the result. It is 0 if the round was skipped.
+    sites: int
+
+
 async def complete(
-    transaction: Transaction,
-    branch: BranchState,
-    lane_id: UUID,
-    result: StoredObject,
-    round_number: int,
-    skipped: bool,
+    transaction: Transaction, branch: BranchState, lane_id: UUID, done: Completion
 ) -> None:
-    """Give a pending lane its result, and count the round against the leaves that missed it."""
+    """Give a pending lane its result, and count the round against the leaves that missed it.
+
+    On a learning service, the result also replaces the previous one as the run's last model.
+    """
     await transaction.sql.execute(
         """
         WITH lane AS (
-            UPDATE lanes SET status = 'complete', round = $3, skipped = $4, result = $5,
-                finished_at = clock_timestamp(),
-                expires_at = clock_timestamp() + $6 * interval '1 s'
+            UPDATE lanes SET status = 'complete', result = $3, round = $4, sites = $5,
+                skipped = $5 = 0, finished_at = clock_timestamp(),
+                expires_at = clock_timestamp() + $6 * interval '1 s',
+                kept = CASE WHEN $7 THEN 'last_model' END
             WHERE id = $2 RETURNING closed_at
+        ), previous AS (
+            UPDATE lanes SET kept = NULL
+            WHERE branch_id = $1 AND run_number = $8 AND round = $4 - 1 AND kept = 'last_model'
         )
         UPDATE leaves SET rounds_missed = rounds_missed + 1
         WHERE branch_id = $1 AND created_at < (SELECT closed_at FROM lane)
         AND id NOT IN (SELECT leaf_id FROM uploads WHERE lane_id = $2 AND status = 'held')
         """,
-        *(branch.id, lane_id, round_number, skipped, result, branch.service.results_expiry_time_s),
+        *(branch.id, lane_id, *done, branch.service.results_expiry_time_s),
+        *(isinstance(branch.service, Learning), branch.run_number),
     )
     transaction.emit(branch.id, ResultReady(aggregation_id=lane_id))
 
@@ -327,23 +222,6 @@ async def void_unfinished(transaction: Transaction, branch_id: UUID) -> None:
         WHERE branch_id = $1 AND stored
         """,
         branch_id,
-    )
-
-
-async def set_result_lost(database: Queryable, lane_id: UUID, lost: bool) -> bool:
-    """Record whether the store has lost a lane's result, and return whether that is news."""
-    query = "UPDATE lanes SET lost = $2 WHERE id = $1 AND lost <> $2 RETURNING true"
-    return bool(await database.fetchval(query, lane_id, lost))
-
-
-async def forget_results(database: Queryable, object_ids: list[UUID]) -> None:
-    """Record that these results have been deleted from the store."""
-    await database.execute(
-        """
-        UPDATE lanes SET result = NULL
-        WHERE result IS NOT NULL AND (result ->> 'id')::uuid = ANY($1)
-        """,
-        object_ids,
     )
 
 

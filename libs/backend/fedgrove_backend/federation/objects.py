@@ -8,7 +8,7 @@ from uuid import UUID
 
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import garbage, lanes
+from fedgrove_backend.federation import garbage, retention
 from fedgrove_backend.storage.store import StoredObject
 
 #: A backup holds this advisory lock, and meanwhile the sweeper deletes nothing.
@@ -22,7 +22,8 @@ _OBJECTS = """(
     FROM uploads u JOIN lanes ON lanes.id = u.lane_id WHERE u.stored
     UNION ALL
     SELECT 'result', (result ->> 'id')::uuid, branch_id,
-        (result ->> 'size')::bigint, (result ->> 'crc')::bigint, expires_at > now(),
+        (result ->> 'size')::bigint, (result ->> 'crc')::bigint,
+        expires_at > now() OR kept IS NOT NULL,
         -- The two seconds cover a link that is being handed out just as the result expires.
         expires_at > now() - interval '2 seconds'
             OR EXISTS (SELECT FROM receipts WHERE lane_id = lanes.id AND link_until > now())
@@ -66,7 +67,7 @@ async def forget(database: Queryable, deleted: Mapping[str, list[UUID]]) -> None
             uploads,
         )
     if results := deleted.get("result"):
-        await lanes.forget_results(database, results)
+        await retention.forget(database, results)
 
 
 async def unreferenced(database: Queryable, object_ids: list[UUID]) -> list[UUID]:

@@ -76,6 +76,7 @@ async def _serve(
         if any(service.hears_notices for service in services):
             backend.bus.listen("notice.*", backend.wakeups.hear)
             backend.bus.listen("uploads.replaced", backend.wakeups.hear)
+            backend.bus.listen("uploads.left_out", backend.wakeups.hear)
             chores.append(every(2, backend.wakeups.recover))
         server = _Server(_app(backend, services), backend)
         inherited = None if settings.listen_fd is None else socket.socket(fileno=settings.listen_fd)

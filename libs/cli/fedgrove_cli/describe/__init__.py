@@ -5,14 +5,14 @@ import warnings
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from fedgrove_cli.options import AsJson
 from fedgrove_cli.output import fail, print_json, report
 lazy from fedgrove import AnalyticsWarning, Client
-lazy from fedgrove.analytics import federated, job
+lazy from fedgrove.analytics import job
 lazy from fedgrove.analytics.question import Question
 lazy from fedgrove.tables import files
 lazy from fedgrove_cli.describe import pictures, rehearsal
@@ -27,10 +27,7 @@ class DecimalMark(StrEnum):
     COMMA = "comma"
 
 
-_INTERRUPTED = (
-    "\nInterrupted. What was sent stays in its round; run the command again, at every site if they "
-    "had all begun."
-)
+_INTERRUPTED = "\nInterrupted. Run the command again, at every site if they had all begun."
 
 
 @app.command()
@@ -100,13 +97,14 @@ def describe(
     with warnings.catch_warnings():
         warnings.simplefilter("always", AnalyticsWarning)
         warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
-        question = Question(
-            [_percentile(each) for each in _listed([percentiles])],
-            categories=counted,
-            bins=bins,
-            exact=exact,
-            min_count=min_count,
-        )
+        asked: dict[str, Any] = {
+            "percentiles": [_percentile(each) for each in _listed([percentiles])],
+            "categories": counted,
+            "bins": bins,
+            "exact": exact,
+            "min_count": min_count,
+        }
+        question = Question(**asked)
         form = files.ReadOptions(_listed(names), sheet, encoding, decimal and decimal.value)
         table = files.read(file, measured, counted, missing or [], form)
         if dry_run:
@@ -114,9 +112,11 @@ def describe(
             return print_json(accounts) if as_json else rehearsal.show(accounts)
         with Client(credentials) as client:
             try:
-                description = federated.describe(client, table, question, timeout, log)
-            except KeyboardInterrupt:
-                typer.echo(_INTERRUPTED, err=True)
+                description = client.describe(table, **asked, timeout=timeout, log=log)
+            except KeyboardInterrupt as interruption:
+                typer.echo(
+                    " ".join([_INTERRUPTED, *getattr(interruption, "__notes__", ())]), err=True
+                )
                 raise
     report(description.to_dict(), as_json, f"{description}\nWhat this site sent is in {log}.")
     return pictures.save(description, plot) if plot else None

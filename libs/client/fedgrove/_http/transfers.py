@@ -21,10 +21,16 @@ class _UploadData(Model):
     metadata: str
 
 
-def upload_call(leaf_name: str, pieces: Pieces, size: int, sdk: SdkMetadata) -> Call:
+def new_timestamp() -> str:
+    """Return a string by which the server knows one upload, and any re-send of it."""
+    return f"{datetime.now(UTC).isoformat()}/{secrets.token_hex(8)}"
+
+
+def upload_call(
+    leaf_name: str, pieces: Pieces, size: int, sdk: SdkMetadata, timestamp: str
+) -> Call:
     """Build an upload. However often it is sent, its timestamp makes it count once."""
     boundary = secrets.token_hex(24)
-    timestamp = f"{datetime.now(UTC).isoformat()}/{secrets.token_hex(8)}"
     metadata = UploadMetadata(timestamp=timestamp, file_size=size, fedgrove=sdk)
     form = _UploadData(leaf_name=leaf_name, metadata=metadata.model_dump_json(exclude_none=True))
     # Framed here because urllib3's multipart encoder would hold the whole file in memory.

@@ -164,6 +164,8 @@ class Transport:
         except ValidationError:
             pass
         else:
+            if failure.code == "earlier_run":
+                return errors.UploadDropped(failure.error, "stale")
             error = _error_class(failure, status, call)(failure.error, failure.code, status)
         if status not in _PASSING_STATUSES:
             return error

@@ -20,18 +20,18 @@ from fedgrove_schema.problems import BadArchive
 type NanPolicy = Literal["omit", "raise"]
 
 
-def bundle(table: Any, nan_policy: NanPolicy = "omit") -> dict[str, Array]:
+def bundle(table: Any, nan_policy: NanPolicy = "omit", min_count: int = 5) -> dict[str, Array]:
     """Reduce each column to the fields `_n`, `_nan`, `_sum`, `_sumsq`, `_min` and `_max`."""
     if nan_policy not in ("omit", "raise"):
         raise InvalidInput(f"`nan_policy` must be 'omit' or 'raise', not {nan_policy!r}.")
     fields: dict[str, Array] = {}
     for name, column in named_columns(table).items():
-        six = zip(field_names(name), _reduce(name, column, nan_policy), strict=True)
+        six = zip(field_names(name), _reduce(name, column, nan_policy, min_count), strict=True)
         fields |= {field: np.array([value]) for field, value in six}
     return fields
 
 
-def _reduce(name: str, column: Any, nan_policy: NanPolicy) -> list[np.number[Any]]:
+def _reduce(name: str, column: Any, nan_policy: NanPolicy, min_count: int) -> list[np.number[Any]]:
     values, missing = numbers(name, column)
     if not name or np.ndim(column) != 1:
         raise InvalidInput(f"The column {name!r} must have a name and exactly one dimension.")
@@ -39,6 +39,12 @@ def _reduce(name: str, column: Any, nan_policy: NanPolicy) -> list[np.number[Any
         raise InvalidInput(
             f"The column {name!r} has no values, and so no minimum or maximum; leave it out at "
             "every site, or use describe, which allows for this."
+        )
+    if values.size < min_count:
+        raise InvalidInput(
+            f"The column {name!r} has {values.size} of the {min_count} values that min_count asks "
+            "for, and its six numbers would give so few records away; leave it out at every site, "
+            "use describe, or lower min_count."
         )
     if missing:
         found = f"The column {name!r} has {missing:,} missing values of {missing + values.size:,}"

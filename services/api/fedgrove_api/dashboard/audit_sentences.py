@@ -10,6 +10,7 @@ from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE
 FAMILIES = {
     "run": "Runs",
     "aggregator": "Lost rounds",
+    "result": "Results",
     "branch": "Branches and settings",
     "leaf": "Leaves",
     "tree": "Trees",
@@ -40,6 +41,8 @@ _SENTENCES = {
     "leaf.rotated": "Rotated the token of {name}",
     "member.removed": "Removed {account} from the tree",
     "member.set": "Gave {account} the role {role}",
+    "result.deleted": "Deleted the result of round {round} of run {run_number}",
+    "result.kept": "Kept the result of round {round} of run {run_number}",
     "result.lost": "A stored result was found missing or damaged",
     "run.pause": "Paused run {run_number}",
     "run.start": "Started run {run_number}",

@@ -12,6 +12,7 @@ from fedgrove_schema.refusals import Reason
 from fedgrove_schema.services import PerField, Service
 
 HEADLINES: dict[Reason, str] = {
+    "label_mismatch": "the leaves asked different questions",
     "unassigned_field": "some fields have no operation",
     "field_missing": "the leaves send different fields",
     "field_absent": "no leaf sent an assigned field",
@@ -19,6 +20,7 @@ HEADLINES: dict[Reason, str] = {
     "dtype_mismatch": "the leaves disagree about a type",
     "must_match": "the leaves disagree about a value",
     "zero_weighting": "weightings are missing or add up to zero",
+    "too_few_sites": "too few sites would count in the result",
     "unsupported_operation": "an operation does not fit its field",
     "overflow": "a sum is too large",
     "non_finite": "the result would not be finite",
@@ -81,6 +83,7 @@ async def of_round(database: Queryable, branch_id: UUID, aggregation_id: UUID) -
         message = message.replace(f"leaf {leaf_id} ({names[leaf_id]})", names[leaf_id])
     # Between the first line and the remedy, each is "reason: what was found".
     found = [line.partition(": ")[2] for line in message.split("\n")[1:-1]]
+    found = found or [message]  # The values that it quoted have been erased.
     causes = [
         line[:1].upper() + line[1:] if line.startswith(("the ", "no ")) else line for line in found
     ]

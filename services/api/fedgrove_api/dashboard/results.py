@@ -45,7 +45,7 @@ async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int)
     if operations is None:
         return None
     try:
-        stored = (await records.find(backend.pool, visit.grant.id, found.id)).stored
+        stored = (await records.find(backend.pool, visit.grant.id, found.id, or_kept=True)).stored
         if stored.size > _MOST_BYTES:
             return Tables(f"At {wording.size(stored.size)}, it is too large to show; download it.")
         content = await backend.store.run(_fetch, backend.store, stored)
@@ -67,9 +67,17 @@ def _fetch(store: ObjectStore, stored: StoredObject) -> bytes:
 
 def _tables(content: bytes, operations: dict[str, str], page: int, size: int) -> Tables:
     with np.load(io.BytesIO(content)) as archive:
-        names = [name for name in archive.files if not fixed_operation(name)]
-        if not names:
-            return Tables("This is one step of describe, from which the sites derive their table.")
+        names = archive.files
+        if all(map(fixed_operation, names)):
+            if any(fixed_operation(name) != "sum" for name in names):
+                return Tables(
+                    "This is one step of describe, from which the sites derive their table."
+                )
+            rows = ListPage.of(names, page, size)
+            totals = {
+                name.partition(":")[2]: ("sum", _written(archive[name])) for name in rows.rows
+            }
+            return Tables(fields=totals, page=rows)
         # Under any other operations, a column's six fields would give plausible wrong numbers.
         pooled = [name for name in names if operations.get(name) == suggested_operation(name)]
         columns = {column: bundles.field_names(column) for column in bundles.columns_in(pooled)}

@@ -68,7 +68,7 @@ async def one_round(
         """,
         *(aggregation_id, [row["id"] for row in shown.rows]),
     )
-    lost, complete = found.status in ("refused", "failed"), found.status == "complete"
+    lost, complete = found.status in ("refused", "failed"), found.has_result
     return await visit.render(
         "branch_round.html",
         round=found,
@@ -84,7 +84,7 @@ def downloads(cache: ResultCache) -> APIRouter:
 
     @routes.get("/{aggregation_id}/result.npz")
     async def download(aggregation_id: UUID, visit: AtBranch) -> Response:
-        result = await cache.find(visit.grant.id, aggregation_id)
+        result = await cache.find(visit.grant.id, aggregation_id, or_kept=True)
         response = await cache.respond(visit.grant.id, result)
         name = f"run-{result.info.run_number}-round-{result.info.round}.npz"
         response.headers["content-disposition"] = f'attachment; filename="{name}"'

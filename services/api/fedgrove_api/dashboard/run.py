@@ -35,7 +35,7 @@ async def run(visit: AtBranch, view: Annotated[_View, Query()]) -> Response:
     latest = await rounds.summaries(visit, 6)
     analytics = isinstance(branch.service, PerField)
     newest = next((each for each in latest if each.round), None)
-    shown = newest if analytics and newest and newest.status == "complete" else None
+    shown = newest if analytics and newest and newest.has_result else None
     return await visit.render(
         "branch_run.html",
         uploaded=[leaf for leaf in leaves if leaf.uploaded],

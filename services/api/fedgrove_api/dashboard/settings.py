@@ -39,7 +39,9 @@ async def new_branch(visit: AtTree) -> Response:
 
 @router.get("/branches/{branch_id}/settings")
 async def settings(visit: AtBranch) -> Response:
-    form = _form(visit.branch.service.model_dump(), visit.branch.shared_config)
+    service = visit.branch.service
+    values = service.model_dump(exclude={"files_per_aggregation"} if service.every_leaf else None)
+    form = _form(values, visit.branch.shared_config)
     return await visit.render("branch_settings.html", **form)
 
 

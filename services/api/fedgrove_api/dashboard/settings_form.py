@@ -14,7 +14,6 @@ _LABELS = {
 }
 #: The form's initial values for settings that the API requires.
 _OFFERED = {
-    "files_per_aggregation": 2,
     "input_expiry_time_s": 86400,
     "results_expiry_time_s": 7 * 86400,
 }
@@ -59,7 +58,9 @@ def _options(union: Any, definitions: Any) -> dict[str, Option]:
         settings = [
             _setting(name, schema, name in model["required"], definitions)
             for name, schema in model["properties"].items()
-            if "const" not in schema and schema.get("description") != "Ignored."
+            if "const" not in schema
+            and schema.get("description") != "Ignored."
+            and name != "every_leaf"  # A blank quorum stands for it.
         ]
         options[names[reference]] = Option(
             model.get("description", ""),

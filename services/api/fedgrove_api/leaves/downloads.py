@@ -22,13 +22,9 @@ def routers(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> list[AP
     link_ttl_s = backend.settings.link_ttl_s
     links = URLSafeTimedSerializer(backend.settings.secret.get_secret_value(), salt="download")
 
-    async def collect(leaf: LeafIdentity, aggregation_id: UUID, verify: bool = False) -> Result:
-        result = await cache.find(leaf.branch_id, aggregation_id)
-        if verify:
-            await cache.verify(leaf.branch_id, result)
+    async def note_fetch(leaf: LeafIdentity, result: Result) -> None:
         # The receipt keeps the object, so a link works even if the result expires a moment later.
-        await receipts.record(backend.pool, [(aggregation_id, leaf.id)], link_ttl_s)
-        return result
+        await receipts.record_fetch(backend.pool, result.info.aggregation_id, leaf.id, link_ttl_s)
 
     @routes.get(
         "/file/{file_id}/result",
@@ -39,6 +35,8 @@ def routers(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> list[AP
         """The result of the lane that holds this upload or, with 202, why there is none."""
         state = await outcomes.wait(leaf, file_id, wait, collecting=True)
         if state.result:
+            if state.result.info.stale:
+                await note_fetch(leaf, state.result)
             return await cache.respond(leaf.branch_id, state.result)
         body = Reply(data=state.outcome).model_dump_json()
         return Response(body, 202, media_type="application/json")
@@ -49,14 +47,18 @@ def routers(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> list[AP
         return Reply(data=(await outcomes.wait(leaf, file_id, wait, collecting=False)).outcome)
 
     @routes.get("/result/{aggregation_id}", response_class=Response, responses={200: NPZ_RESPONSE})
-    async def result(aggregation_id: UUID, leaf: CurrentLeaf) -> Response:
-        """A result of the leaf's branch."""
-        return await cache.respond(leaf.branch_id, await collect(leaf, aggregation_id))
+    async def result(aggregation_id: UUID, leaf: CurrentLeaf, kept: bool = False) -> Response:
+        """A result of the leaf's branch. With `kept`, also one that has outlasted its expiry."""
+        found = await cache.find(leaf.branch_id, aggregation_id, or_kept=kept)
+        await note_fetch(leaf, found)
+        return await cache.respond(leaf.branch_id, found)
 
     @routes.get("/file/download/{aggregation_id}")
     async def link(aggregation_id: UUID, leaf: CurrentLeaf, origin: Origin) -> Reply[DownloadLink]:
         """A short-lived link to a result, which needs no credentials."""
-        info, stored = await collect(leaf, aggregation_id, verify=True)
+        info, stored = found = await cache.find(leaf.branch_id, aggregation_id, or_kept=False)
+        await cache.verify(leaf.branch_id, found)
+        await note_fetch(leaf, found)
         claim = [str(leaf.branch_id), info.model_dump(mode="json"), stored.model_dump(mode="json")]
         url = f"{origin}{PREFIX}/download?sig={links.dumps(claim)}"
         return Reply(data=DownloadLink(download_url=url))

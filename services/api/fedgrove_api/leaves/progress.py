@@ -15,7 +15,6 @@ from fedgrove_schema.leaf_api import (
     BranchConfig,
     BranchName,
     Notices,
-    Program,
     Progress,
     Reply,
     Run,
@@ -50,30 +49,17 @@ async def progress(leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[Progress
         backend.pool,
         f"""
         SELECT run_status, b.run_number, last_position AS position, lanes_closed,
-            to_json(newest) AS latest, l.program,
-            EXISTS (
-                SELECT FROM uploads WHERE lane_id = newest.aggregation_id AND leaf_id = l.id
-                AND status IN ('held', 'stale')
-            ) AS took_part
-        FROM leaves l JOIN branches b ON b.id = l.branch_id LEFT JOIN LATERAL (
+            to_json(newest) AS latest, service ->> 'current' <> 'per-field' AS learning
+        FROM branches b LEFT JOIN LATERAL (
             SELECT {RESULT_COLUMNS} FROM lanes
             WHERE branch_id = b.id AND run_number = b.run_number AND round IS NOT NULL
             ORDER BY round DESC LIMIT 1
         ) AS newest ON true
-        WHERE l.id = $1
+        WHERE b.id = $1
         """,
-        leaf.id,
+        leaf.branch_id,
     )
     return Reply(data=Progress(**row))
-
-
-@router.put("/program")
-async def program(body: Program, leaf: CurrentLeaf, backend: CurrentBackend) -> Reply[str]:
-    """Name the program that trains as this leaf, so that the next can tell whether it died."""
-    await backend.pool.execute(
-        "UPDATE leaves SET program = $2 WHERE id = $1", leaf.id, body.program
-    )
-    return Reply(data="saved")
 
 
 @router.get("/notices")

@@ -31,13 +31,19 @@ async def report(body: MetricsReport, leaf: CurrentLeaf, backend: CurrentBackend
     lane_id = await _lane_of(backend.pool, leaf, body.aggregation_id)
     if lane_id is None and body.mode != "non-federated":
         raise NotFound("This branch has no such aggregation; check aggregation_id.")
+    report_hash = body.report_id and hashlib.sha256(leaf.id.bytes + body.report_id.bytes).digest()
     await backend.pool.execute(
         """
         INSERT INTO metrics (branch_id, leaf_id, lane_id, mode, data, report_hash)
-        VALUES ($1, $2, $3, $4, $5::text::json, $6) ON CONFLICT DO NOTHING
+        SELECT $1, $2, $3, $4, $5::text::json, $6
+        -- Without an id, a repeat of the leaf's latest report on a result is taken for a re-send.
+        WHERE $6::bytea IS NOT NULL OR $4 = 'non-federated' OR $5 IS DISTINCT FROM (
+            SELECT data::text FROM metrics WHERE lane_id = $3 AND leaf_id = $2 AND mode = $4
+            ORDER BY id DESC LIMIT 1
+        )
+        ON CONFLICT DO NOTHING
         """,
-        *(leaf.branch_id, leaf.id, lane_id, body.mode, data),
-        hashlib.sha256(repr(body).encode()).digest(),
+        *(leaf.branch_id, leaf.id, lane_id, body.mode, data, report_hash),
     )
     return Reply(data="recorded")
 

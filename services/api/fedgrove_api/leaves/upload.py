@@ -10,10 +10,11 @@ from fastapi import APIRouter, Request
 from fedgrove_api.context import Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
-from fedgrove_api.uploads.admission import Arrival, admit, earlier_sends, require_started
+from fedgrove_api.uploads.admission import admit, earlier_sends, require_started
 from fedgrove_api.uploads.decoding import ArchiveDecoder
 from fedgrove_api.uploads.integrity import IntegrityCheck
 from fedgrove_api.uploads.multipart import MultipartForm
+from fedgrove_api.uploads.placing import Arrival
 from fedgrove_api.uploads.read_slots import READ_SLOTS, ReadSlot
 from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.backend import Backend
@@ -64,6 +65,8 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
         """
         with backend.wakeups.watch(leaf.branch_id) as woken:
             uploaded = await receiver.receive(request, leaf)
+            # Only a GET ends when its caller hangs up, so only a GET can attend an upload.
+            wait = 0 if uploaded.needs_attending else wait
             if wait and not uploaded.stale and not backend.wakeups.closing:
                 # Looking up a new upload is pointless until the branch has had an event.
                 with contextlib.suppress(TimeoutError):
@@ -125,7 +128,9 @@ class _Receiver:
         """Return the first answer if this is a re-send. Otherwise raise if the run is blocked."""
         branch = await branches.read(self._backend.pool, leaf.branch_id)
         if sent := await earlier_sends(self._backend.pool, [integrity.early_resend_key()]):
-            return sent.popitem()[1]
+            if isinstance(first := sent.popitem()[1], Problem):
+                raise first
+            return first
         require_started(branch)
         return None
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from typing import Annotated
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from fastapi import Query
 from pydantic import AwareDatetime, ValidationError
@@ -12,11 +12,13 @@ from fedgrove_aggregation.refusals.messages import name_fields
 from fedgrove_api.auth.access import CurrentOperator, Grant, OwnBranch, OwnTree, operator_router
 from fedgrove_api.context import CurrentBackend, Limit
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
+from fedgrove_api.operators.quorums import with_quorum
 from fedgrove_api.paging import newest_first
 from fedgrove_api.queries.branches import load_branch
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import audit, branches, lanes
+from fedgrove_backend.federation import audit, branches, open_lane, retention
+from fedgrove_backend.federation.branches import BranchState
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.model import explain
 from fedgrove_schema.operator_api import (
@@ -27,7 +29,7 @@ from fedgrove_schema.operator_api import (
     Reassignments,
 )
 from fedgrove_schema.problems import Conflict, Invalid
-from fedgrove_schema.services import SERVICE, Pacing, PerField, Service
+from fedgrove_schema.services import MAX_FILES_PER_AGGREGATION, SERVICE, Pacing, PerField, Service
 
 router = operator_router()
 
@@ -42,16 +44,17 @@ async def create_branch(body: NewBranch, tree: OwnTree, backend: CurrentBackend)
     """Create a federation. Its run is stopped until it is started."""
     _check_operations(body.service)
     async with backend.outbox.transaction() as transaction:
+        service = await with_quorum(transaction, branch_id := uuid4(), body.service)
         row = await one_row(
             transaction.sql,
             """
-            INSERT INTO branches (tree_id, name, service, model_config)
-            VALUES ($1, $2, $3, $4) RETURNING *
+            INSERT INTO branches (id, tree_id, name, service, model_config)
+            VALUES ($1, $2, $3, $4, $5) RETURNING *
             """,
-            *(tree.id, body.name, body.service, body.shared_config or {}),
+            *(branch_id, tree.id, body.name, service, body.shared_config or {}),
         )
         branch = Branch(**row)
-        detail = {"name": body.name, "service": body.service.model_dump()}
+        detail = {"name": body.name, "service": service.model_dump()}
         await audit.record(transaction, branch.id, "branch.created", tree.operator_id, **detail)
     return Reply(data=branch)
 
@@ -103,9 +106,12 @@ async def configure(
 ) -> Reply[Branch]:
     """Replace the settings of a stopped branch."""
     async with backend.outbox.transaction() as transaction:
-        if (await branches.lock(transaction, branch.id)).run_status != "stop":
+        state = await branches.lock(transaction, branch.id)
+        if state.run_status != "stop":
             raise Conflict("These settings change only while the run is stopped; stop it first.")
         await _require_unchanged(transaction, branch, updated_at)
+        _require_one_quorum(body.service, state.service)
+        await _extend_results(transaction, state, body.service)
         shared = {}
         if "shared_config" in body.model_fields_set:
             shared["model_config"] = body.shared_config or {}
@@ -164,10 +170,28 @@ async def pace(
             )
         await _require_unchanged(transaction, branch, updated_at)
         changed = state.service.model_dump() | body.model_dump(exclude_unset=True)
+        if body.files_per_aggregation:
+            changed.pop("every_leaf", None)
         service = _valid({name: value for name, value in changed.items() if value is not None})
         # The uploads that are waiting get the new expiry too: a long pause is why it is raised.
-        await lanes.set_upload_expiry(transaction, branch.id, service.input_expiry_time_s)
+        await open_lane.set_upload_expiry(transaction, branch.id, service.input_expiry_time_s)
+        await _extend_results(transaction, state, service)
         return await _save(transaction, branch, service, "branch.pacing_changed")
+
+
+def _require_one_quorum(service: Service, saved: Service) -> None:
+    """Refuse settings that were read, given a new quorum and sent back with `every_leaf` in."""
+    as_given = (saved.files_per_aggregation, MAX_FILES_PER_AGGREGATION)
+    if service.every_leaf and saved.every_leaf and service.files_per_aggregation not in as_given:
+        raise Invalid(
+            "every_leaf overrides files_per_aggregation; leave every_leaf out to set a number, or "
+            'give files_per_aggregation as "all".'
+        )
+
+
+async def _extend_results(transaction: Transaction, state: BranchState, service: Service) -> None:
+    if service.results_expiry_time_s > state.service.results_expiry_time_s:
+        await retention.extend_all(transaction, state.id, service.results_expiry_time_s)
 
 
 async def _lock_per_field(transaction: Transaction, branch: Grant) -> PerField:
@@ -201,6 +225,7 @@ async def _save(
     transaction: Transaction, branch: Grant, service: Service, audit_type: str, **detail: object
 ) -> Reply[Branch]:
     _check_operations(service)
+    service = await with_quorum(transaction, branch.id, service)
     row = await one_row(
         transaction.sql,
         "UPDATE branches SET service = $2, updated_at = now() WHERE id = $1 RETURNING *",

@@ -22,6 +22,7 @@ again_after_a_deadlock = tenacity.retry(
 async def erase_branch(transaction: Transaction, branch: Grant) -> None:
     await branches.lock(transaction, branch.id)
     await objects.discard_all(transaction, branch.id, _TIMEOUT_S)
+    await audit.erase_values(transaction, branch.id, None)
     await audit.record(transaction, branch.id, "branch.deleted", branch.operator_id)
     transaction.emit(branch.id, TokensRetired())
     # Lanes go before leaves, because a report of metrics locks them in that order.

@@ -4,11 +4,12 @@ from uuid import UUID
 
 from fedgrove_api.auth.access import Grant, OwnBranch, operator_router
 from fedgrove_api.context import CurrentBackend, Limit, Origin
+from fedgrove_api.operators.quorums import follow_leaves
 from fedgrove_api.queries.leaves import page_of_leaves
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import audit, branches, lanes
+from fedgrove_backend.federation import audit, branches, open_lane
 from fedgrove_schema.events import TokensRetired
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named
@@ -24,10 +25,12 @@ async def create_leaf(
     """Add a site. The reply is its credentials file, and cannot be had again."""
     token = new_token()
     async with backend.outbox.transaction() as transaction:
+        await branches.lock(transaction, branch.id)
         leaf_id = await transaction.sql.fetchval(
             "INSERT INTO leaves (branch_id, name, token_hash) VALUES ($1, $2, $3) RETURNING id",
             *(branch.id, body.name, token_hash(token)),
         )
+        await follow_leaves(transaction, branch.id)
         await _audit(transaction, branch, "leaf.created", leaf_id, body.name)
         return Reply(data=await _credentials(transaction, leaf_id, token, origin))
 
@@ -64,6 +67,7 @@ async def delete_leaf(leaf_id: UUID, branch: OwnBranch, backend: CurrentBackend)
     """Revoke the leaf, and delete its uploads and metrics. Closed rounds still count it."""
     async with backend.outbox.transaction() as transaction:
         await _retire(transaction, branch, leaf_id, "leaf.deleted")
+        await audit.erase_values(transaction, branch.id, leaf_id)
         await transaction.sql.execute(
             """
             WITH leaf AS (UPDATE leaves SET deleted = true WHERE id = $1),
@@ -97,7 +101,8 @@ async def _retire(
     )
     if name is None:
         raise NotFound("This branch has no such leaf; check its id.")
-    await lanes.withdraw(transaction, state, leaf_id)
+    await open_lane.withdraw(transaction, state, leaf_id)
+    await follow_leaves(transaction, branch.id)
     transaction.emit(branch.id, TokensRetired())
     await _audit(transaction, branch, entry_type, leaf_id, name)
 

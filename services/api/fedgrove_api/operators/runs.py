@@ -2,8 +2,8 @@
 
 from fedgrove_api.auth.access import OwnBranch, operator_router
 from fedgrove_api.context import CurrentBackend
+from fedgrove_api.operators.quorums import follow_leaves
 from fedgrove_backend.federation import audit, branches, lanes
-from fedgrove_backend.federation.lanes import OpenLane
 from fedgrove_schema.events import RunChanged
 from fedgrove_schema.leaf_api import Reply, Run
 from fedgrove_schema.operator_api import RunRequest
@@ -32,5 +32,5 @@ async def set_status(body: RunRequest, branch: OwnBranch, backend: CurrentBacken
             run_number=state.run_number,
         )
         # During a pause the deadline may have passed, or the quorum been lowered.
-        await OpenLane.settled(transaction, await branches.lock(transaction, branch.id))
+        await follow_leaves(transaction, branch.id)
     return Reply(data=run)

@@ -4,16 +4,18 @@ from uuid import UUID
 
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.federation.open_lane import IS_PRESENT
 from fedgrove_schema.operator_api import Leaf
 
 # A leaf counts as connected for 40 s after it was last seen. One that waits makes a request every
 # 25 s, and the notifier records one with a socket every 15 s.
-_SELECT = """
+_SELECT = f"""
     SELECT id, name, created_at, last_seen_at, rounds_missed, token_hash IS NULL AS revoked,
         coalesce(token_hash IS NOT NULL AND last_seen_at > now() - interval '40 s', false)
             AS connected,
         id IN (
             SELECT leaf_id FROM uploads WHERE status = 'held' AND expires_at > now()
+            AND {IS_PRESENT}
             AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
         ) AS uploaded
     FROM leaves WHERE branch_id = $1 AND NOT deleted

@@ -14,7 +14,7 @@ from isal.isal_zlib import crc32
 from fedgrove_api.results import records
 from fedgrove_api.results.records import Result
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.federation import lanes
+from fedgrove_backend.federation import retention
 from fedgrove_backend.storage.corruption import check_readable
 from fedgrove_backend.storage.spool import Spool
 from fedgrove_backend.storage.store import LostObject, StoredObject
@@ -110,15 +110,15 @@ class ResultCache:
         self._downloads: dict[UUID, _Download] = {}
         self._readers: weakref.WeakSet[AsyncIterator[bytes]] = weakref.WeakSet()
 
-    async def find(self, branch_id: UUID, aggregation_id: UUID) -> Result:
+    async def find(self, branch_id: UUID, aggregation_id: UUID, *, or_kept: bool) -> Result:
         """Find a result. One marked as lost is checked again, in case the store was repaired."""
         pool = self._backend.pool
-        result = await records.find(pool, branch_id, aggregation_id)
+        result = await records.find(pool, branch_id, aggregation_id, or_kept)
         if not result.info.expired:
             return result
         await self.verify(branch_id, result)
-        await lanes.set_result_lost(pool, aggregation_id, False)
-        return await records.find(pool, branch_id, aggregation_id)
+        await retention.set_lost(pool, aggregation_id, False)
+        return await records.find(pool, branch_id, aggregation_id, or_kept)
 
     async def verify(self, branch_id: UUID, result: Result) -> None:
         """Raise unless the whole result is there and sound."""

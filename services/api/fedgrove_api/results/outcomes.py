@@ -6,11 +6,13 @@ import time
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from fedgrove_api.results.attendance import Attendance
 from fedgrove_api.results.records import RESULT_COLUMNS, Result
 from fedgrove_backend.auth.leaves import LeafIdentity
 from fedgrove_backend.backend import OUTAGES, Backend
 from fedgrove_backend.db.batching import Batcher
-from fedgrove_backend.federation import lanes, receipts
+from fedgrove_backend.federation import open_lane, receipts
+from fedgrove_backend.federation.open_lane import IS_PRESENT
 from fedgrove_schema.leaf_api import Outcome
 from fedgrove_schema.problems import NotFound
 
@@ -20,6 +22,7 @@ class UploadState(NamedTuple):
     result: Result | None = None
     #: For an upload in an open lane: the time until it expires.
     expires_in_s: float | None = None
+    needs_attending: bool = False
 
 
 class _Lookup(NamedTuple):
@@ -33,6 +36,7 @@ class Outcomes:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._batcher = Batcher(self._look_up)
+        self._attendance = Attendance(backend)
         self._recording: set[asyncio.Task[None]] = set()
 
     async def wait(
@@ -40,22 +44,27 @@ class Outcomes:
     ) -> UploadState:
         """Return as soon as the upload's round has ended, and after `wait_s` in any case.
 
-        If the upload is stale and the leaf is `collecting`, this follows the lane that superseded
-        it.
+        If a model is stale and the leaf is `collecting`, this follows the lane that overtook it.
         """
         wakeups, deadline = self._backend.wakeups, time.monotonic() + wait_s
-        with wakeups.watch(leaf.branch_id) as woken:
+        async with contextlib.AsyncExitStack() as resources:
+            woken, may_attend = resources.enter_context(wakeups.watch(leaf.branch_id)), collecting
             while True:
                 woken.clear()
                 lookup = _Lookup(leaf.id, file_id, collecting)
                 state = await self._batcher.submit(leaf.branch_id, lookup)
                 if state is None:
                     raise NotFound("This leaf sent no such file; check its id.")
+                if state.needs_attending and may_attend:
+                    attending = self._attendance.attending(leaf.branch_id, file_id, wait_s)
+                    await resources.enter_async_context(attending)
+                    may_attend = False
+                    continue
                 left_s = deadline - time.monotonic()
                 if state.expires_in_s is not None:
                     if state.expires_in_s <= 0:
                         # Settling takes the lock, so no lane closes on an upload reported dropped.
-                        await lanes.settle(self._backend.outbox, leaf.branch_id)
+                        await open_lane.settle(self._backend.outbox, leaf.branch_id)
                         continue
                     left_s = min(left_s, state.expires_in_s)
                 over = state.outcome.status not in ("waiting", "pending")
@@ -71,12 +80,16 @@ class Outcomes:
             f"""
             SELECT u.id, u.leaf_id, u.status AS upload_status, lanes.status, {RESULT_COLUMNS},
                 date_part('epoch', u.expires_at - now()) AS expires_in_s,
-                lanes.refusal,
-                (SELECT count(*) FROM uploads WHERE status = 'held' AND lane_id = (
+                lanes.refusal, lanes.expires_at <= now() AS too_old,
+                u.attended_until IS NOT NULL AS needs_attending,
+                (SELECT count(*) FROM uploads WHERE status = 'held' AND {IS_PRESENT} AND lane_id = (
                     SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open'
                 )) AS uploaded,
                 (SELECT (service ->> 'files_per_aggregation')::int FROM branches WHERE id = $1)
-                    AS needed
+                    AS needed,
+                CASE WHEN u.status = 'stale' THEN (
+                    SELECT service ->> 'current' <> 'per-field' FROM branches WHERE id = $1
+                ) END AS is_stale_model
             FROM uploads u JOIN lanes ON lanes.id = u.lane_id WHERE u.id = ANY($2)
             """,
             *(branch_id, [lookup.file_id for lookup in lookups]),
@@ -104,15 +117,17 @@ class Outcomes:
 
 def _state(row: Any, collecting: bool) -> UploadState:
     own, lane = row["upload_status"], row["status"]
-    followed = own == "held" or (own == "stale" and collecting)
-    if not followed:
+    status = "expired" if row["expired"] or (row["too_old"] and not collecting) else lane
+    # A stale model is answered with the current one, but a question has only its own answer.
+    if own == "stale" and not (collecting and row["is_stale_model"]):
+        return UploadState(Outcome(status=own, aggregation_id=None, newer=status))
+    if own in ("replaced", "dropped"):
         return UploadState(Outcome(status=own, aggregation_id=None))
     if lane == "open":
         outcome = Outcome(
             status="waiting", aggregation_id=None, uploaded=row["uploaded"], needed=row["needed"]
         )
-        return UploadState(outcome, expires_in_s=row["expires_in_s"])
-    status = "expired" if row["expired"] else lane
+        return UploadState(outcome, None, row["expires_in_s"], row["needs_attending"])
     outcome = Outcome(status=status, aggregation_id=row["aggregation_id"], refusal=row["refusal"])
     if status != "complete":
         return UploadState(outcome)

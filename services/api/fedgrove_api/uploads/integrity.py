@@ -67,5 +67,8 @@ class IntegrityCheck:
     def _key(self, digest: str) -> bytes | None:
         if self._timestamp is None:
             return None
-        identity = json.dumps([str(self._leaf_id), digest, self._timestamp])
-        return hashlib.sha256(identity.encode()).digest()
+        return resend_key(self._leaf_id, digest, self._timestamp)
+
+
+def resend_key(leaf_id: UUID, digest: str, timestamp: str | float) -> bytes:
+    return hashlib.sha256(json.dumps([str(leaf_id), digest, timestamp]).encode()).digest()

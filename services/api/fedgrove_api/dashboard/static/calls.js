@@ -25,6 +25,7 @@ export function entries(form, counts = (control) => !control.disabled) {
 }
 
 function asJson(control) {
+  if (control.dataset.blank && !control.value && !control.validity.badInput) return control.dataset.blank;
   if (control.type === "number") return JSON.stringify(control.valueAsNumber); // Blank is null.
   if ("json" in control.dataset) return control.value.trim() || "null";
   return JSON.stringify(control.value);

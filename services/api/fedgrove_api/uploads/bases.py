@@ -1,0 +1,98 @@
+"""Decides which result an upload follows, and so which uploads it may be combined with."""
+
+from uuid import UUID
+
+from fedgrove_backend.db.pool import one_row
+from fedgrove_backend.federation.open_lane import Newest, OpenLane
+from fedgrove_backend.federation.receipts import CATCH_UP_S
+from fedgrove_schema.leaf_api import Basis
+from fedgrove_schema.problems import Conflict
+from fedgrove_schema.services import Learning
+
+
+async def basis_of(
+    lane: OpenLane, leaf_id: UUID, declared: Basis | None, is_weighted: bool
+) -> int | None:
+    """Return the number of the lane that an upload follows, or None if it has been overtaken.
+
+    The number is 0 for an upload that follows no result.
+    """
+    newest, learning = lane.newest, isinstance(lane.branch.service, Learning)
+    if newest is None:
+        if declared and declared.result and (is_weighted if learning else declared.continues):
+            raise Conflict(
+                "The upload was left out, because it follows a result of a run that has been "
+                "stopped; call latest(), and begin the new run from the start.",
+                "earlier_run",
+            )
+        return 0
+    if declared is None:
+        return await _infer(lane, newest, leaf_id, is_weighted)
+    if learning:
+        # An upload of weighting 0 cannot affect a result. If its leaf cannot fetch the model, it
+        # may join the next round to get one.
+        is_current = declared.result == newest.id or (
+            not is_weighted and await _is_gone(lane, newest)
+        )
+    elif declared.continues:
+        is_current = declared.result == newest.id
+    else:
+        is_current = await _asks_anew(lane, newest, leaf_id, declared)
+    return newest.number if is_current else None
+
+
+async def outsiders(lane: OpenLane, newest: Newest, leaf_ids: set[UUID]) -> set[UUID]:
+    """Return those of these leaves that have no upload in the newest lane."""
+    query = "SELECT leaf_id FROM uploads WHERE lane_id = $1 AND status = 'held'"
+    return leaf_ids - {row[0] for row in await lane.transaction.sql.fetch(query, newest.id)}
+
+
+async def _asks_anew(lane: OpenLane, newest: Newest, leaf_id: UUID, declared: Basis) -> bool:
+    """Return whether a per-field upload is for a new question, and not late for the last one."""
+    if lane.branch.service.files_per_aggregation == 1:
+        return True
+    # A call that arrives while a lane is being combined began before that lane had a result.
+    seen = newest.number - newest.is_pending if declared.lanes_seen is None else declared.lanes_seen
+    return seen >= newest.number or not await outsiders(lane, newest, {leaf_id})
+
+
+async def _is_gone(lane: OpenLane, newest: Newest) -> bool:
+    query = "SELECT lost OR (expires_at <= now() AND kept IS NULL) FROM lanes WHERE id = $1"
+    return bool(await lane.transaction.sql.fetchval(query, newest.id))
+
+
+async def _infer(lane: OpenLane, newest: Newest, leaf_id: UUID, is_weighted: bool) -> int | None:
+    """Take the newest round of this run that the leaf was in or has fetched as its basis."""
+    history = await one_row(
+        lane.transaction.sql,
+        """
+        SELECT greatest(
+                (
+                    SELECT number FROM lanes
+                    WHERE branch_id = $1 AND number = fetched_lane AND run_number = $2
+                ), (
+                    SELECT CASE WHEN run_number = $2 THEN number END
+                    FROM uploads u JOIN lanes ON lanes.id = lane_id
+                    WHERE leaf_id = $3 AND u.status = 'held'
+                    AND lanes.status IN ('pending', 'complete') ORDER BY arrival DESC LIMIT 1
+                ), 0
+            ) AS basis, told_lane,
+            lost OR expires_at <= now() AS is_gone,
+            finished_at < now() - $5 * interval '1 s' AS is_old
+        FROM leaves, lanes WHERE leaves.id = $3 AND lanes.id = $4
+        """,
+        *(lane.branch.id, lane.branch.run_number, leaf_id, newest.id, CATCH_UP_S),
+    )
+    if isinstance(lane.branch.service, Learning):
+        is_excused = history["is_gone"] and not is_weighted
+    else:
+        # A leaf that was away when a question was answered has come back with a new one.
+        was_away = history["is_old"] and history["told_lane"] <= history["basis"]
+        is_excused = (
+            was_away or history["is_gone"] or lane.branch.service.files_per_aggregation == 1
+        )
+    if history["basis"] == newest.number or is_excused:
+        return newest.number
+    # Leaves that have seen no result make rounds among themselves, until the others move on.
+    others_moved_on = newest.basis or (lane.members and lane.basis)
+    return None if history["basis"] or others_moved_on else 0
