@@ -93,6 +93,7 @@ def refusals():
         "first of these that applies. After the remedy, start the run again, and upload again."
     )
     causes = {
+        "label_mismatch": "The uploads' labels differ. Only this reason does not pause the run.",
         "unassigned_field": "A field has no operation.",
         "field_missing": "Only some leaves sent a field.",
         "field_absent": "No leaf sent an assigned field.",
@@ -100,6 +101,7 @@ def refusals():
         "dtype_mismatch": "Leaves differ in a field's type.",
         "must_match": "The values differ. Only this reason's audit entry quotes them.",
         "zero_weighting": "A weighted result lacks a leaf's weighting, or they total 0.",
+        "too_few_sites": "Fewer sites would count in the result than its floor allows.",
         "unsupported_operation": "The operation does not fit the type or shape.",
         "overflow": "An integer sum needs more than 64 bits.",
         "non_finite": "The result would be infinite or undefined.",

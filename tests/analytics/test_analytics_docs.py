@@ -17,7 +17,9 @@ SETUP, FROM_A_FILE, ASSIGNING = (
     [shlex.split(line)[1:] for line in block.replace("\\\n", "").splitlines()]
     for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 )
-DESCRIBE, CHUNKS, OWN_FIELDS, SIX_NUMBERS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+DESCRIBE, CHUNKS, TOTALS, OWN_FIELDS, SIX_NUMBERS = re.findall(
+    r"```python\n(.*?)```", PAGE, re.DOTALL
+)
 
 
 def test_the_page_works_as_written(cli, operator, tmp_path, monkeypatch):
@@ -46,6 +48,8 @@ def test_the_page_works_as_written(cli, operator, tmp_path, monkeypatch):
     assert "chol: count 20; missing 20" in run(FROM_A_FILE[0])
     for table in in_parallel(run, [FROM_A_FILE[1]] * 2, ["north", "south"]):
         assert "Pooled over 2 sites" in table
+
+    assert at_both(TOTALS)["totals"] == {"n": 40, "years": 2000}
 
     with pytest.raises(RoundRefused, match="unassigned_field"):
         at_both(OWN_FIELDS)

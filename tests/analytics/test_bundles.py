@@ -3,6 +3,7 @@
 import math
 import warnings
 from decimal import Decimal
+from functools import partial
 
 import branchkey
 import numpy as np
@@ -21,7 +22,7 @@ from tests.support.waiting import eventually
 
 
 def totals(*sites, **operations):
-    bundles = [bundle({"x": site}) for site in sites]
+    bundles = [bundle({"x": site}, min_count=1) for site in sites]
     return {
         name: getattr(np, operations.get(name, suggested_operation(name)))(
             [each[name] for each in bundles], axis=0
@@ -39,6 +40,7 @@ def test_both_clients_share_a_run_that_is_refused_assigned_started_and_aggregate
     here = {"age": np.array([40, 50, 61], np.int16), "volume": np.array([1.5, np.nan, 2.5])}
     there = {"age": np.array([33.0, 70.0]), "volume": np.array([8, 0.25], np.float32)}
     ours = branch.leaves[0].client()
+    ours.save_analytics = partial(ours.save_analytics, min_count=1)
     with branchkey.Client(
         credentials=branchkey.Credentials.from_dict(branch.leaves[1].credentials),
         api_config=branchkey.APIConfig(host=branch.url, ssl=False),
@@ -93,13 +95,13 @@ def test_both_clients_share_a_run_that_is_refused_assigned_started_and_aggregate
 )
 def test_every_librarys_missing_value_is_counted_and_left_out(column):
     with pytest.warns(AnalyticsWarning, match="1 missing values of 3"):
-        fields = bundle({"x": column})
+        fields = bundle({"x": column}, min_count=1)
     assert {name: (value.dtype.name, *value) for name, value in fields.items()} == {
         **{"x_n": ("int64", 2), "x_nan": ("int64", 1), "x_sum": ("float64", 5)},
         **{"x_sumsq": ("float64", 17), "x_min": ("float64", 1), "x_max": ("float64", 4)},
     }
     with pytest.raises(InvalidInput, match="missing"):
-        bundle({"x": column}, "raise")
+        bundle({"x": column}, "raise", 1)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_every_librarys_missing_value_is_counted_and_left_out(column):
 )
 def test_a_column_that_has_no_six_numbers_is_named(column, cause):
     with pytest.raises(InvalidInput, match=f"'x'.*{cause}"):
-        bundle({"x": column})
+        bundle({"x": column}, min_count=1)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

@@ -69,7 +69,7 @@ def test_sites_that_ask_differently_are_refused_before_a_statistic_leaves(
         branch, lambda c: c.describe(TABLE, log=log), lambda c: c.describe(TABLE, **options)
     ):
         assert (refused.reason, refused.fields) == ("must_match", [f"__fg_must_match:{field}"])
-        assert "same columns and arguments" in str(refused)
+        assert "The sites' calls differ" in str(refused)
     assert quoted in branch.get("/audit", type="aggregator.schema_validation.failed")[0]["message"]
     assert [json.loads(line)["columns"] for line in log.read_text().splitlines()] == [{}]
 
@@ -79,28 +79,13 @@ def test_sites_that_ask_differently_are_refused_before_a_statistic_leaves(
 
 def test_a_site_that_starts_over_in_mid_job_is_refused(per_field):
     def restarts(client):
-        client.exchange(next(job(TABLE, Question())).fields)
+        client.exchange(next(job(TABLE, Question())).fields, label="describe, step 1")
         client.describe(TABLE)
 
-    for refused in refusals(per_field(), lambda c: c.describe(TABLE), restarts):
-        assert "not at the same step" in str(refused)
-
-
-def test_a_site_that_follows_another_aggregation_is_refused(per_field):
-    def strays(client):
-        exchange, seen = client.exchange, []
-
-        def with_another_past(fields, **options):
-            if seen:
-                fields["__fg_must_match:previous_aggregation"] = np.array(["another"])
-            seen.append(fields)
-            return exchange(fields, **options)
-
-        client.exchange = with_another_past
-        client.describe(TABLE)
-
-    for refused in refusals(per_field(), lambda c: c.describe(TABLE), strays):
-        assert refused.fields == ["__fg_must_match:previous_aggregation"]
+    branch = per_field()
+    for refused in refusals(branch, lambda c: c.describe(TABLE), restarts):
+        assert sorted(refused.labels) == ["describe, step 1", "describe, step 2"]
+    assert describe_at(branch, [TABLE, TABLE])["age"].count == 80
 
 
 def test_a_site_that_sends_ordinary_fields_meanwhile_is_told_so(per_field):
@@ -108,7 +93,7 @@ def test_a_site_that_sends_ordinary_fields_meanwhile_is_told_so(per_field):
     for refused in refusals(
         branch, lambda c: c.describe(TABLE), lambda c: c.exchange({"total": 1})
     ):
-        assert "not at the same step" in str(refused)
+        assert "The sites asked different questions" in str(refused)
 
 
 def test_a_small_site_withholds_and_the_others_are_warned(per_field):

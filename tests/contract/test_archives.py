@@ -78,5 +78,5 @@ def test_a_lane_of_many_windows_agrees_with_numpy(federation, leaves, size):
 
 
 def test_a_leaf_of_weighting_zero_counts_for_nothing(federation):
-    result = federation(2).round(npz(np.array([np.inf, 9.0]), weighting=0), npz(np.ones(2)))
+    result = federation(3).round(npz(np.array([np.inf, 9.0]), weighting=0), *[npz(np.ones(2))] * 2)
     assert result["layer_0"].tolist() == [1, 1]

@@ -11,6 +11,8 @@ from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
 
 ONE, THREE = npz(np.ones(3)), npz(np.full(3, 3.0))
+#: Unlike a run's last model, these results are not kept.
+SUMS = {"current": "per-field", "field_primitives": {"layer_0": "sum"}}
 
 
 def expire_uploads(stack, branch):
@@ -55,7 +57,7 @@ def test_expiry_never_breaks_a_closed_lane(federation, stack):
 
 
 def test_a_result_expires_and_is_deleted(federation, stack):
-    branch = federation(1, results_expiry_time_s=1)
+    branch = federation(1, results_expiry_time_s=1, **SUMS)
     done = branch.send(ONE)["aggregation_id"]
     eventually(lambda: branch.get("/aggregations")[0]["status"] == "expired")
     failure(branch.leaves[0].http.get(f"/file/download/{done}"), 410)
@@ -63,7 +65,7 @@ def test_a_result_expires_and_is_deleted(federation, stack):
 
 
 def test_a_link_that_was_handed_out_outlives_its_result(federation, stack):
-    branch, witness = federation(1), federation(1)
+    branch, witness = federation(1, **SUMS), federation(1, **SUMS)
     leaf, done = branch.leaves[0], branch.send(ONE)["aggregation_id"]
     link = leaf.link(done)
     expire_results(stack, branch)

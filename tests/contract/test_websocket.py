@@ -36,7 +36,7 @@ def caught_up(branch, leaf):
         return results_until_pause(socket)
 
 
-def test_every_leaf_hears_every_result_once_and_in_order(federation):
+def test_a_leaf_hears_its_own_results_in_order_and_the_others_hear_the_newest(federation):
     branch, elsewhere = federation(8, files_per_aggregation=1), federation(1)
     with ExitStack() as stack:
         sockets = [stack.enter_context(opened(branch.url, ticket_of(x))) for x in branch.leaves]
@@ -45,7 +45,11 @@ def test_every_leaf_hears_every_result_once_and_in_order(federation):
         sent = [sender.upload(ONE) for _ in range(5)]
         results = [sender.outcome(file_id)["aggregation_id"] for file_id in sent]
         branch.set_run("pause")
-        assert [results_until_pause(socket) for socket in sockets] == [results] * 8
+        own, *others = map(results_until_pause, sockets)
+    assert own == results
+    for heard in others:
+        assert heard == [result for result in results if result in heard]
+        assert heard[-1] == results[-1]
 
 
 def test_the_run_status_comes_on_connect_and_on_each_change(federation):
@@ -71,7 +75,8 @@ def test_a_late_socket_gets_the_result_of_its_own_latest_upload_until_it_asks(fe
     leaf, busy, idle = branch.leaves
     leaf.outcome(leaf.upload(ONE))
     own = leaf.outcome(leaf.upload(ONE))["aggregation_id"]
-    busy.outcome(busy.upload(ONE))
+    busy.link(own)
+    assert busy.outcome(busy.upload(ONE))["status"] == "complete"
     assert caught_up(branch, leaf) == [own]
     assert caught_up(branch, leaf) == [own]  # That socket did not outlive the frame by a ping.
     assert caught_up(branch, idle) == []

@@ -62,7 +62,9 @@ def test_analytics_from_the_sign_in_to_the_result(window, stack, tmp_path):
 
     def send(file, ages, spacing):
         with Client(file) as client:
-            bundle = client.save_analytics({"age": ages}, tmp_path / f"{file.stem}-bundle")
+            bundle = client.save_analytics(
+                {"age": ages}, tmp_path / f"{file.stem}-bundle", min_count=2
+            )
             with np.load(bundle) as saved:
                 given = {name: saved[name] for name in saved if name.startswith("age")}
             return client.exchange(given | {"spacing": np.array(spacing)}, timeout=60)
@@ -110,15 +112,17 @@ def test_analytics_from_the_sign_in_to_the_result(window, stack, tmp_path):
 
     assert all("age" in printed for printed in run_as_pasted(scripts, tmp_path))
     expect(result).to_contain_text("one step of describe")
+    in_parallel(lambda file: Client(file).sum({"beds": [3, 4]}, timeout=60), files)
+    expect(result.get_by_role("row", name="beds")).to_contain_text("[6, 8]")
 
 
 def test_a_training_run_with_its_charts(window, stack, tmp_path):
     page = window(Person(stack.access))
     create_branch(page, "model", "average")
     first, script = add_leaf(page, "north", tmp_path)
-    expect(page.get_by_text("No round can close.")).to_be_visible()
+    expect(page.get_by_text("each result is that site's upload")).to_be_visible()
     scripts = [script, add_leaf(page, "St Mary's", tmp_path)[1]]
-    expect(page.get_by_text("No round can close.")).to_be_hidden()
+    expect(page.locator(".notice.warn")).to_have_count(0)
     open_tab(page, "Run")
     press(page, "Start")
     expect(page.locator("#awaited li")).to_contain_text(["north", "St Mary's"])

@@ -88,7 +88,9 @@ def test_the_forms_offer_all_that_the_tables_list(site, admin):
     form = text_of(admin.http.get(f"/trees/{site.tree_id}/new-branch"))
     for model in SERVICE.json_schema()["$defs"].values():
         assert model.get("description", "") in form
-        assert all(name in form for name in model["properties"].keys() - {"current", "name"})
+        assert all(
+            name in form for name in model["properties"].keys() - {"current", "name", "every_leaf"}
+        )
     page = text_of(admin.http.get(f"{site.analytics.path}/fields"))
     assert all(f"{name} {each.description}" in page for name, each in OPERATIONS.items())
 

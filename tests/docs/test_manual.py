@@ -1,4 +1,4 @@
-"""The code in the README, the tutorial and the page on moving."""
+"""The code in the README, the tutorial, and the pages on moving and on rounds."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from uuid import uuid4
 import numpy as np
 
 from tests.support.command import FEDGROVE
+from tests.support.federation import in_parallel
 from tests.support.pages import code_blocks
 
 
@@ -30,3 +31,17 @@ def test_the_leaf_scripts_of_the_readme_and_the_page_on_moving(federation, tmp_p
         (script,) = code_blocks(page, "python")
         exec(script, {})
         assert {row["status"] for row in branch.get("/aggregations")} == {"complete"}
+
+
+def test_the_page_on_rounds(federation, cli, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    branch = federation(3, current="per-field")
+    (script,), (commands,) = code_blocks("rounds.md", "python"), code_blocks("rounds.md", "sh")
+    in_parallel(
+        lambda leaf: exec(script.replace('"north.json"', repr(leaf.credentials)), {}), branch.leaves
+    )
+    assert capsys.readouterr().out.count("36") == 3
+    assert len((tmp_path / "sent.jsonl").read_text().splitlines()) == 3
+    for line in commands.replace("study", branch.name).splitlines():
+        cli(*line.split()[1:])
+    assert branch.get("/aggregations")[0]["status"] == "expired"

@@ -12,7 +12,8 @@ SOURCES = [path for top in ("libs", "services", "deploy") for path in (ROOT / to
 @pytest.mark.parametrize(
     ("statement", "owner"),
     [
-        (r"(INSERT INTO|UPDATE|DELETE FROM)\s+lanes\b", "federation/lanes.py"),
+        (r"(INSERT INTO|DELETE FROM)\s+lanes\b|UPDATE lanes SET status", "federation/lanes.py"),
+        (r"UPDATE lanes SET (kept = 'operator'|expires_at|lost|result)", "federation/retention.py"),
         (r"(INSERT INTO|UPDATE|DELETE FROM)\s+garbage\b", "federation/garbage.py"),
         (r"jsonb_path_query\(run_state|SET stored\b", "federation/objects.py"),
     ],

@@ -1,16 +1,18 @@
 """A short chaos run, and proof that its checker can fail. `make chaos` is the long one."""
 
 import io
+import warnings
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from fedgrove import StaleUpdateWarning
 from tests.faults.chaos import campaign
 from tests.faults.chaos.checker import check
 from tests.faults.chaos.faults import FAULTS
 from tests.faults.chaos.training import Training
-from tests.faults.chaos.workloads import AVERAGE, FEDOPT, Workload
+from tests.faults.chaos.workloads import AVERAGE, FEDOPT, QUESTION_SLIPS, TRAINING_SLIPS, Workload
 from tests.faults.conftest import SETTINGS
 from tests.support.servers import BUCKET, objects, s3
 from tests.support.waiting import eventually
@@ -132,3 +134,52 @@ def test_the_checker_finds_each_planted_fault(stack, gates, tmp_path):
     planted = {(name, kind) for name, (kind, *_) in PLANTED.items()}
     assert found >= planted | {("a wrong byte", "wrong result"), ("", "leaked object")}
     assert not [finding[::2] for finding in findings if finding.branch == "nothing"]
+
+
+#: What the checker must find among slips, the branch, and the trigger that plants the fault.
+PLANTED_AMONG_SLIPS = {
+    "mixed labels": (QUESTION_SLIPS, "BEFORE INSERT ON uploads", "NEW.label = NULL", "true"),
+    "mixed bases": (
+        TRAINING_SLIPS,
+        "AFTER INSERT ON uploads",
+        "UPDATE uploads SET status = 'held', lane_id = lanes.id FROM lanes "
+        "WHERE uploads.id = NEW.id AND lanes.branch_id = NEW.branch_id AND lanes.status = 'open' "
+        "AND NOT EXISTS (SELECT FROM uploads WHERE lane_id = lanes.id AND leaf_id = NEW.leaf_id)",
+        "NEW.status = 'stale'",
+    ),
+    "too few sites": (
+        replace(TRAINING_SLIPS, service={"current": "average"}, leaves=TRAINING_SLIPS.leaves[1:3]),
+        "BEFORE INSERT ON uploads",
+        "NEW.min_sites = 1",
+        "true",
+    ),
+    "abandoned upload counted": (
+        replace(TRAINING_SLIPS, service={"current": "average", "files_per_aggregation": 3}),
+        "BEFORE UPDATE ON uploads",
+        "RETURN NULL",
+        "NEW.status = 'held' AND NEW.expires_at < OLD.expires_at AND NEW.weighting > 0",
+    ),
+}
+
+
+@pytest.mark.slow
+def test_the_checker_finds_each_fault_planted_among_slips(stack, gates, tmp_path):
+    workloads = [replace(each[0], name=kind) for kind, each in PLANTED_AMONG_SLIPS.items()]
+    with (
+        warnings.catch_warnings(action="ignore", category=StaleUpdateWarning),
+        closing(Training(stack, stack.access.url, workloads, tmp_path, 1)) as training,
+    ):
+        for federation, (_, *trigger) in zip(
+            training.federations, PLANTED_AMONG_SLIPS.values(), strict=True
+        ):
+            gates.trigger(federation.id, *trigger)
+        training.start()
+
+        def all_found():
+            for index in range(len(workloads)):
+                training.take_account(index)
+            found = {finding[:2] for finding in check(training.history)}
+            return found >= {(kind, kind) for kind in PLANTED_AMONG_SLIPS}
+
+        eventually(all_found, 150)
+        training.finish()

@@ -224,15 +224,17 @@ def test_a_long_backlog_of_notices_comes_in_pages(stack, federation):
             """
             WITH moved AS (UPDATE branches SET last_position = 9999 WHERE id = $1)
             INSERT INTO events (branch_id, position, type, body, published)
-            SELECT $1, n, type,
-                json_build_object('type', type, 'aggregation_id', gen_random_uuid()), true
-            FROM generate_series(100, 2599) AS n, (SELECT 'notice.result' AS type) AS kind
+            SELECT $1, n, type, json_build_object(
+                'type', type, 'aggregation_id', gen_random_uuid(), 'refusal', NULL
+            ), true
+            FROM generate_series(100, 2599) AS n,
+                LATERAL (SELECT (ARRAY['notice.result', 'notice.lost'])[n % 2 + 1] AS type) AS kind
             """,
             branch.id,
         )
         assert len(data(leaf.http.get("/notices?after=0"))["notices"]) == 1000
-        assert client.queue.qsize() == 2500
-        assert len({socket.recv(60) for _ in range(2500)}) == 2500
+        assert client.queue.qsize() == 1250
+        assert len({socket.recv(60) for _ in range(1250)}) == 1250
 
 
 def test_bytes_stored_by_a_branch(stack, federation, small):

@@ -8,8 +8,6 @@ from tests.recon.linear import CLIENTS, Linear, client, training
 from tests.recon.ratings import factorization, run, users
 from tests.support.federation import in_parallel, npz
 from tests.support.network import Front
-from tests.support.waiting import eventually
-from tests.training.sites import repace
 lazy from fedgrove.recon.pytorch import TorchModel
 
 SGD = recon.build_sgdm(1.0)
@@ -131,7 +129,7 @@ def test_the_bytes_that_leave_a_site_hold_no_locals_and_no_records(stack, branch
     ("dataset", "diverged"), [([], 0), (client(7), 0), (client(0, np.nan), 1), (client(0, 3e38), 1)]
 )
 def test_a_leaf_with_nothing_to_add_sends_the_globals_with_no_weight(branch, dataset, diverged):
-    connections, sent = branch(2).clients(), []
+    connections, sent = branch(3).clients(), []
     leaves = join_all(connections, initial_weights={"w": 1.5})
     exchange = connections[0].exchange
 
@@ -140,11 +138,11 @@ def test_a_leaf_with_nothing_to_add_sends_the_globals_with_no_weight(branch, dat
         return exchange(weights, weighting, **options)
 
     connections[0].exchange = noted
-    metrics, _ = train(leaves, [dataset, []])
+    metrics, _ = train(leaves, [dataset, [], client(1.5, 8)])
     assert sent == [({"w": 1.5}, 0)]
     assert metrics["client_work"]["non_finite_clients"] == diverged
     assert metrics["finalizer"]["skipped"]
-    metrics, _ = train(leaves, [dataset, client(1.5, 8)])
+    metrics, _ = train(leaves, [dataset, client(1.5, 8), client(1.5, 8)])
     assert not metrics["finalizer"]["skipped"]
     assert leaves[0].get_model_weights() == {"w": pytest.approx(1.5 + 0.4 * 5)}
 
@@ -161,13 +159,11 @@ def test_a_leaf_that_restarts_carries_on_as_if_it_had_not(branch):
         np.testing.assert_array_max_ulp(found, expected.global_model_weights[name], 1)
 
 
-def test_leaves_get_the_model_back_after_its_result_has_expired(branch, operator):
+def test_leaves_get_the_model_back_after_its_result_is_deleted(branch, operator):
     federation = branch(2)
     join_all(federation.clients())
-    repace(operator, federation, results_expiry_time_s=1)
-    federation.send(*[npz(w=np.float32(1.2))] * 2)
-    repace(operator, federation, results_expiry_time_s=600)
-    eventually(lambda: next(operator.aggregations(federation.id)).status == "expired")
+    last = federation.send(*[npz(w=np.float32(1.2))] * 2)
+    operator.delete_result(federation.id, last["aggregation_id"])
     leaves = join_all(federation.clients())
     train(leaves, CLIENTS)
     assert leaves[0].get_model_weights() == {"w": pytest.approx(1.8048)}

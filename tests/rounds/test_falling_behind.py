@@ -106,3 +106,15 @@ def test_a_result_that_was_held_back_is_not_announced_in_the_next_run(federation
         for status in ("start", "pause"):
             branch.set_run(status)
             assert told(socket) == status
+
+
+def test_a_newcomer_that_takes_another_round_for_its_own_is_left_out(federation):
+    branch = federation(4, files_per_aggregation=2)
+    other = advance(branch, 1)
+    third, fourth = branch.leaves[2:]
+    third.upload(npz(np.ones(1)))
+    own = fourth.outcome(fourth.upload(npz(np.ones(1))))["aggregation_id"]
+    third.download(other)
+    assert third.status(third.upload(npz(np.ones(1)))) == "stale"
+    third.download(own)
+    assert third.status(third.upload(npz(np.ones(1)))) == "waiting"

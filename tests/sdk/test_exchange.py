@@ -121,6 +121,7 @@ def test_the_queue_has_each_result_once_except_those_that_were_exchanged(federat
     branch.send(npz(np.ones(3)))
     client = branch.leaves[1].client()
     client.exchange(client.latest(), 1)
+    branch.leaves[0].link(client.last_result.aggregation_id)
     later = [branch.send(npz(np.ones(3)))["aggregation_id"] for _ in range(2)]
     assert client.queue.qsize() == 2
     assert [client.queue.get(timeout=60), client.queue.get_nowait()] == later

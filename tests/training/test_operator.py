@@ -15,6 +15,7 @@ def test_any_unexpired_result_can_be_downloaded(federation, operator, cli, tmp_p
     values(clients, 1, 3)
     branch.set_run("stop")
     branch.set_run("start")
+    assert [client.latest() for client in clients] == [None, None]
     together(clients, [{"w": np.float32(4)}, {"w": np.float32(6)}])
     branch.send(npz(w=np.float32(0), weighting=0), npz(w=np.float32(0), weighting=0))
     refused, new, old = cli.json("result", "list", branch.name)
@@ -38,7 +39,8 @@ def test_an_expired_or_foreign_result_is_explained_and_spares_the_file(
     (path := tmp_path / "model.npz").write_text("precious")
     with pytest.raises(ServerError, match="no such aggregation"):
         operator.download(federation(1).id, result_id, path)
-    eventually(lambda: next(operator.aggregations(branch.id)).status == "expired")
+    branch.send(npz(np.ones(1)))  # The last model would be kept.
+    eventually(lambda: operator.aggregation(branch.id, result_id).status == "expired")
     with pytest.raises(ResultExpired):
         operator.download(branch.id, result_id, path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [

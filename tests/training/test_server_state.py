@@ -47,7 +47,7 @@ def warm(federation):
 def test_it_outlives_the_results_and_a_pause(stack, federation, operator, service, expected):
     branch = federation(1, results_expiry_time_s=1, **service)
     branch.send(npz(np.array([1.0])))
-    branch.send(npz(np.array([-1.0])))
+    operator.delete_result(branch.id, branch.send(npz(np.array([-1.0])))["aggregation_id"])
     branch.set_run("pause")
     kept = "SELECT FROM lanes WHERE branch_id = $1 AND (result IS NOT NULL OR status = 'pending')"
     eventually(lambda: not sql(stack, kept, branch.id))

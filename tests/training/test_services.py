@@ -1,11 +1,14 @@
 """The arithmetic of the learning services, through the platform."""
 
 from functools import partial
+from uuid import uuid4
 
 import numpy as np
 import pytest
 
 from fedgrove import InvalidInput, RoundRefused
+from fedgrove_aggregation.services import method_for
+from fedgrove_schema.services import TrimmedMean
 from tests.support.federation import failure, npz
 from tests.training import reference
 from tests.training.sites import fedopt, model, together, values
@@ -76,7 +79,7 @@ def test_ten_rounds_agree_with_numpy_on_whole_arrays(federation, name):
 
 def test_the_state_of_a_model_of_several_windows_stays_in_step(federation):
     layers = [((700_001,), "f4"), ((3,), "f2"), ((900, 1001), "f4")]
-    follow(federation(2, **fedopt("adam", 0.05)).clients(), reference.Adam, layers, 3)
+    follow(federation(3, **fedopt("adam", 0.05)).clients(), reference.Adam, layers, 3)
 
 
 @pytest.mark.parametrize("name", ["median", "trimmed-mean"])
@@ -177,3 +180,23 @@ def test_a_missing_or_invalid_setting_is_named(federation, service, named):
     branch = federation(2, start=False)
     response = branch.http.put(f"{branch.path}/config", json={"service": branch.service | service})
     assert named in failure(response, 422)["error"]
+
+
+def test_trimmed_mean_cuts_by_the_fraction_as_it_was_written():
+    for hundredths in range(50):
+        settings = {
+            "files_per_aggregation": 1,
+            "input_expiry_time_s": 1,
+            "results_expiry_time_s": 1,
+        }
+        service = TrimmedMean(current="trimmed-mean", trim_fraction=hundredths / 100, **settings)
+        rows = np.r_[np.zeros(100 - hundredths), np.ones(hundredths)][:, np.newaxis]
+        assert method_for(service).operation_for("w").combine(rows, np.ones(100)) == 0
+        assert service.trimmed(100) == hundredths
+
+
+def test_a_trimmed_mean_that_would_cut_nothing_says_so(cli):
+    name = f"study-{uuid4().hex[:8]}"
+    create = "branch", "create", name, "--service=trimmed-mean", "--set=trim_fraction=0.1"
+    assert "cuts nothing from a round of fewer than 10" in cli.run(*create, "--quorum=5").stderr
+    assert not cli.run("branch", "configure", name, "--quorum=10").stderr

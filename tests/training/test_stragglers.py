@@ -6,7 +6,7 @@ import pytest
 from fedgrove import ResultExpired, RunConfig, ServerError, StaleUpdateWarning, UploadDropped
 from tests.support.federation import data, in_parallel, npz
 from tests.support.waiting import eventually
-from tests.training.sites import fedopt, model, repace, values
+from tests.training.sites import fedopt, model, values
 
 
 def late(client, value):
@@ -88,20 +88,6 @@ def test_an_update_from_before_the_first_result_is_stale_after_it(federation):
     assert late(slow, 100) == 2
 
 
-def test_a_model_of_an_earlier_run_is_not_stale_in_a_new_one(federation):
-    branch = federation(3, files_per_aggregation=2)
-    first, second, third = branch.clients()
-    values([first, second], 1, 1)
-    third.latest()
-    values([first, second], 2, 2)
-    branch.set_run("stop")
-    branch.set_run("start")
-    assert first.latest() is None
-    assert first.last_result is None
-    assert values([first, third], 4, 6) == 5
-    assert (third.last_result.run_number, third.last_result.round) == (2, 1)
-
-
 @pytest.mark.filterwarnings("ignore::fedgrove.StaleUpdateWarning")
 def test_leaves_that_race_never_mix_two_generations(federation):
     """Each adds 1 to what it was given, so round n is n only if no older update is in it."""
@@ -129,19 +115,17 @@ def test_a_leaf_that_restarts_carries_on_from_the_latest_result(federation):
     assert restarted.queue.empty()
 
 
-def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(
+def test_a_leaf_is_told_that_the_latest_result_is_gone_and_can_wait(
     federation, operator, patient_sdk
 ):
-    branch = federation(3, files_per_aggregation=2, results_expiry_time_s=1)
+    branch = federation(3, files_per_aggregation=2)
     first, second, newcomer = branch.leaves
-    branch.send(npz(np.ones(1)), npz(np.ones(1)))
-    eventually(lambda: next(operator.aggregations(branch.id)).status == "expired")
+    operator.delete_result(branch.id, branch.send(*[npz(np.ones(1))] * 2)["aggregation_id"])
     client = newcomer.client()
     with pytest.raises(ResultExpired, match="wait for the next"):
         client.latest()
     with pytest.raises(TimeoutError, match="the next result"):
         client.latest(wait=True, timeout=0.1)
-    repace(operator, branch, results_expiry_time_s=600)
     steps = [
         lambda: client.latest(wait=True, timeout=60),
         lambda: [leaf.upload(npz(np.full(1, 7.0))) for leaf in (first, second)],
@@ -149,17 +133,15 @@ def test_a_leaf_is_told_that_the_latest_result_expired_and_can_wait(
     assert in_parallel(lambda step: step(), steps)[0] == [7]
 
 
-def test_a_leaf_that_missed_an_expired_result_catches_up_without_a_say(federation, operator):
-    branch = federation(2)
-    first, behind = branch.clients()
-    values([first, behind], 1, 1)
-    repace(operator, branch, results_expiry_time_s=1)
-    branch.send(npz(*model(2)), npz(*model(2)))
-    repace(operator, branch, results_expiry_time_s=600)
-    eventually(lambda: next(operator.aggregations(branch.id)).status == "expired")
+def test_a_leaf_that_missed_a_deleted_result_catches_up_without_a_say(federation, operator):
+    branch = federation(3)
+    first, _, behind = clients = branch.clients()
+    values(clients, 1, 1, 1)
+    operator.delete_result(branch.id, branch.send(*[npz(*model(2))] * 3)["aggregation_id"])
     with pytest.raises(UploadDropped, match="expired"):
         behind.exchange(model(100), 1, timeout=60)
-    branch.leaves[0].upload(npz(*model(3)))
+    for leaf in branch.leaves[:2]:
+        leaf.upload(npz(*model(3)))
     assert behind.exchange(model(100), 0, timeout=60) == [3]
     with pytest.warns(StaleUpdateWarning):
         assert first.exchange(model(100), 0, timeout=60) == [3]

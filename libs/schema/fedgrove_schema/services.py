@@ -80,6 +80,11 @@ class _Service(Request):
     @property
     def caution(self) -> str | None:
         """What these settings, though valid, fail to do that an operator may expect."""
+        if self.every_leaf and self.files_per_aggregation == 1:
+            return (
+                "The branch has one leaf, so each result is that site's upload; add the other "
+                "leaves before any site sends real values."
+            )
         return None
 
 
@@ -130,7 +135,7 @@ class TrimmedMean(Learning):
     def caution(self) -> str | None:
         fewest = min(self.min_files or self.files_per_aggregation, self.files_per_aggregation)
         if not self.trim_fraction or self.trimmed(fewest):
-            return None
+            return super().caution
         return (
             f"A trim_fraction of {self.trim_fraction} cuts nothing from a round of fewer than "
             f"{math.ceil(1 / Fraction(str(self.trim_fraction))):,} sites, and this branch's rounds "

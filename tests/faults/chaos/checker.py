@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.faults.chaos.workloads import fingerprint
+from tests.faults.chaos.workloads import Slips, fingerprint
 
 
 class Finding(NamedTuple):
@@ -15,10 +15,14 @@ class Finding(NamedTuple):
 def check(history):
     findings = [Finding("leaked object", "", name) for name in sorted(history.leftovers)]
     for branch in history.branches:
-        found = [*_lanes(branch), *_results(branch)]
-        for leaf in branch.leaves:
-            found += [("failed script", error) for error in leaf.errors]
-            found += [*_uploads(branch, leaf), *_notifications(history, branch, leaf)]
+        found = [("failed script", error) for leaf in branch.leaves for error in leaf.errors]
+        found += _lanes(branch)
+        if isinstance(branch.workload, Slips):
+            found += [*_questions(branch), *_fates(branch)]
+        else:
+            found += _results(branch)
+            for leaf in branch.leaves:
+                found += [*_uploads(branch, leaf), *_notifications(history, branch, leaf)]
         findings += [Finding(kind, branch.workload.name, detail) for kind, detail in found]
     return findings
 
@@ -28,9 +32,52 @@ def _lanes(branch):
         yield "stuck lane", "no round finished, though nothing was wrong"
     for lane in branch.aggregations:
         excused = lane["status"] == "voided" and lane["run_number"] in branch.stopped_runs
+        excused |= bool(lane["refusal"] and len(lane["refusal"]["labels"]) > 1)
         if lane["status"] != "complete" and not excused:
             kind = "stuck lane" if lane["status"] == "pending" else "lost upload"
             yield kind, f"aggregation {lane['id']} is {lane['status']}"
+
+
+def _questions(branch):
+    """Every result holds uploads of one basis and one label, from enough sites."""
+    results = [lane for lane in branch.aggregations if lane["status"] == "complete"]
+    by_round = {(lane["run_number"], lane["round"]): lane["id"] for lane in results}
+    runs = {lane["id"]: lane["run_number"] for lane in results}
+    for lane in results:
+        run, name = lane["run_number"], f"round {lane['round']} of run {lane['run_number']}"
+        held = [
+            (branch.leaves[i], branch.leaves[i].sent[n]) for i, n in branch.contents[lane["id"]]
+        ]
+        if len(held) < max(sent.min_sites for _, sent in held) or len(held) != lane["sites"]:
+            yield "too few sites", f"{name} holds {len(held)}, and says {lane['sites']}"
+        if len(labels := {sent.label for _, sent in held}) > 1:
+            yield "mixed labels", f"{name} holds {labels}"
+        # The published client cannot say that its first update of a run is from an earlier run.
+        bases = {
+            None if "published" in leaf.script and runs.get(sent.basis) != run else sent.basis
+            for leaf, sent in held
+        }
+        previous = by_round.get((run, lane["round"] - 1))
+        if branch.workload.service["current"] != "per-field" and bases != {previous}:
+            yield "mixed bases", f"{name} follows {previous}, and holds updates to {bases}"
+
+
+def _fates(branch):
+    """An upload is in at most one result, and in the one that its leaf was told."""
+    found_in = defaultdict(list)
+    for lane_id, uploads in branch.contents.items():
+        for upload in uploads:
+            found_in[upload].append(lane_id)
+    for leaf in branch.leaves:
+        for sent in leaf.sent:
+            lanes, name = found_in[leaf.index, sent.number], f"upload {sent.number} of {leaf.index}"
+            if len(lanes) > 1:
+                yield "upload counted twice", f"{name} is in {lanes}"
+            if lanes and (sent.taken_back or sent.stale):
+                yield "abandoned upload counted", f"{name} is in {lanes}"
+            is_told = "careless" in leaf.script and sent.aggregation_id and not sent.stale
+            if is_told and leaf.weighting and lanes != [sent.aggregation_id]:
+                yield "wrong result", f"{name} was answered with {sent.aggregation_id}, not {lanes}"
 
 
 def _uploads(branch, leaf):

@@ -18,6 +18,12 @@ class Sent:
     aggregation_id: str | None = None
     fingerprint: str | None = None
     stale: bool = False
+    #: On a branch with slips: the result that it was trained on, and what the leaf asked for.
+    basis: str | None = None
+    label: str | None = None
+    min_sites: int = 2
+    #: The leaf was told that this upload is in no round.
+    taken_back: bool = False
 
 
 @dataclass
@@ -41,6 +47,8 @@ class BranchHistory:
     leaves: list[LeafHistory]
     #: The server's list, oldest first.
     aggregations: list[dict] = field(default_factory=list)
+    #: On a branch with slips: the (leaf, number) of the uploads that each result's values show.
+    contents: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     #: Whether it failed to finish a round once all was well.
     stuck: bool = False
     #: The runs that an operator stopped.

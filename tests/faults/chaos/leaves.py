@@ -11,7 +11,7 @@ import branchkey
 import httpx
 import numpy as np
 
-from fedgrove import Client, RunConfig, UploadDropped
+from fedgrove import Client, RoundRefused, RunConfig, UploadDropped
 from tests.faults.chaos.history import Sent
 from tests.faults.chaos.workloads import fingerprint
 from tests.support.federation import Leaf
@@ -27,27 +27,38 @@ class Script(threading.Thread):
         self.finishing = threading.Event()
         self.client = self.connect()
 
-    def connect(self):
+    def connect(self, **options):
         waiting = RunConfig(wait_for_run=True)
-        return Client(self.credentials, run_config=waiting, output_dir=self.folder)
+        return Client(self.credentials, run_config=waiting, output_dir=self.folder, **options)
 
     def run(self):
         history = self.history
         try:
-            while not self.finishing.wait(self.rng.uniform(0, self.workload.training_s)):
+            while not self.finishing.wait(self.training_s()):
                 sent = Sent(len(history.sent), time.monotonic())
                 history.sent.append(sent)
-                with contextlib.suppress(UploadDropped):
+                try:
                     self.take_part(sent, self.workload.update(history.index, sent.number))
+                except UploadDropped as dropped:
+                    if "call latest()" in str(dropped):
+                        self.begin_new_run()
                 sent.ended_at = time.monotonic()
         except Exception as error:
             history.errors.append(repr(error))
             traceback.print_exc()
 
+    def training_s(self):
+        return self.rng.uniform(0, self.workload.training_s)
+
+    def begin_new_run(self):
+        self.history.sent.pop()  # The server rejected it, and so has no record of it.
+        if self.client.latest() is not None:
+            self.history.heard.append(str(self.client.last_result.aggregation_id))
+
     def hear_the_rest(self):
         with contextlib.suppress(queue.Empty):
             while True:
-                with contextlib.suppress(UploadDropped):
+                with contextlib.suppress(UploadDropped, RoundRefused):
                     self.history.heard.append(self.client.queue.get_nowait())
 
     def save(self, layers):
@@ -121,7 +132,10 @@ class Published(Script):
                 if all(announced != sent.aggregation_id for sent in self.history.sent):
                     return announced
             outcome = self._ask(f"/file/{file_id}")
-            if outcome.get("status") in ("dropped", "voided", "failed", "refused", "replaced"):
+            status = outcome.get("newer") or outcome.get("status")
+            if status in ("dropped", "voided", "failed", "refused", "replaced"):
+                return None
+            if outcome.get("status") == "stale" and self.finishing.is_set():
                 return None
             if outcome.get("status") == "complete":
                 give_up_at = give_up_at or time.monotonic() + self.patience_s

@@ -12,6 +12,8 @@ from fedgrove.errors import FedgroveError
 from fedgrove_backend.db.pool import DATABASE_OUTAGES
 from tests.faults.chaos.history import BranchHistory, History, LeafHistory
 from tests.faults.chaos.leaves import SCRIPTS
+from tests.faults.chaos.slips import SLIPS
+from tests.faults.chaos.workloads import Slips
 from tests.support.federation import Federation
 from tests.support.servers import objects, sql
 from tests.support.waiting import eventually
@@ -37,7 +39,7 @@ class Training:
                 branch.leaves.append(LeafHistory(leaf.id, index, script, weighting))
                 newest = partial(self._newest_upload, leaf.id)
                 own = (leaf.credentials | {"url": url}, folder, random.Random(rng.random()))
-                scripts.append(SCRIPTS[script](workload, branch.leaves[-1], *own, newest))
+                scripts.append((SCRIPTS | SLIPS)[script](workload, branch.leaves[-1], *own, newest))
             self.history.branches.append(branch)
             self.federations.append(federation)
             self._scripts.append(scripts)
@@ -99,7 +101,7 @@ class Training:
                 if script.is_alive():
                     script.history.errors.append("It never returned.")
         for index in range(len(self._scripts)):
-            self._take_account(index)
+            self.take_account(index)
         return self.history
 
     def find_leftovers(self, before):
@@ -110,7 +112,7 @@ class Training:
             """
             WITH links AS (UPDATE receipts SET link_until = now() WHERE link_until > now()),
                 grace AS (UPDATE garbage SET delete_at = now() WHERE delete_at > now())
-            UPDATE lanes SET expires_at = now() - interval '1 minute'
+            UPDATE lanes SET expires_at = now() - interval '1 minute', kept = NULL
             WHERE expires_at > now() AND branch_id = ANY($1)
             """,
             branch_ids,
@@ -137,10 +139,19 @@ class Training:
 
         return eventually(found, 300)[0][0]
 
-    def _take_account(self, index):
+    def take_account(self, index):
         federation, branch = self.federations[index], self.history.branches[index]
         lanes = self._operator.aggregations(federation.id)
         branch.aggregations = [lane.model_dump(mode="json") for lane in lanes][::-1]
+        if isinstance(branch.workload, Slips):
+            branch.contents |= {
+                lane["id"]: branch.workload.contents(
+                    self._operator.result(federation.id, lane["id"])
+                )
+                for lane in branch.aggregations
+                if lane["status"] == "complete" and lane["id"] not in branch.contents
+            }
+            return
         for leaf, script in zip(federation.leaves, self._scripts[index], strict=True):
             script.hear_the_rest()
             query = "SELECT id::text FROM uploads WHERE leaf_id = $1 ORDER BY arrival"

@@ -47,6 +47,21 @@ class Workload:
         return combine
 
 
+class Slips(Workload):
+    """A branch whose sites make mistakes. Each result shows which uploads it holds."""
+
+    def update(self, leaf, number):
+        """Return a mark in the leaf's own place, and there also the upload's number."""
+        mark = np.eye(len(self.leaves))[leaf]
+        return [mark, mark * number]
+
+    def contents(self, result):
+        marks, numbers = result.values() if isinstance(result, dict) else result
+        return [
+            (leaf, round(numbers[leaf] / marks[leaf])) for leaf in np.flatnonzero(marks).tolist()
+        ]
+
+
 class _FedAdam:
     """Adam's moments and its count of steps carry any extra or missing step into the results."""
 
@@ -98,4 +113,18 @@ SUM = Workload(
 )
 #: Large enough to be stored in several parts.
 LARGE = Workload("large", {"current": "average"}, (("exchange", 1), ("files", 1)), 4_500_000, 2)
-WORKLOADS = (AVERAGE, FEDOPT, DEADLINE, SUM, LARGE)
+TRAINING_SLIPS = Slips(
+    "training slips",
+    {"current": "average", "files_per_aggregation": 3, "round_deadline_s": 0.4, "min_files": 2},
+    (("careless", 1), ("careless", 2), ("careless", 0), ("slow files", 1), ("slow published", 1)),
+    0,
+    0.4,
+)
+QUESTION_SLIPS = Slips(
+    "question slips",
+    {"current": "per-field", "files_per_aggregation": 3},
+    (("careless sums", 1),) * 4,
+    0,
+    0.4,
+)
+WORKLOADS = (AVERAGE, FEDOPT, DEADLINE, SUM, LARGE, TRAINING_SLIPS, QUESTION_SLIPS)

@@ -102,7 +102,7 @@ def _is_constant(sites: list[_Site]) -> bool:
 
     A spread that is lost in the squares shows in the sites' means, unless they agree by chance.
     """
-    if len(sites) == 1 or any(_fits_single(s.squares, s.squares / s.n / 2) for s in sites):
+    if any(_fits_single(s.squares, s.squares / s.n / 2) for s in sites):
         return False
     # The roundings of a sum of equal terms all lean one way.
     drift = (2 + min(max(site.n for site in sites), 1024)) * _DOUBLE

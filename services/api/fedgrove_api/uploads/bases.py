@@ -66,24 +66,29 @@ async def _infer(lane: OpenLane, newest: Newest, leaf_id: UUID, is_weighted: boo
     history = await one_row(
         lane.transaction.sql,
         """
-        SELECT greatest(
-                (
-                    SELECT number FROM lanes
-                    WHERE branch_id = $1 AND number = fetched_lane AND run_number = $2
-                ), (
-                    SELECT CASE WHEN run_number = $2 THEN number END
-                    FROM uploads u JOIN lanes ON lanes.id = lane_id
-                    WHERE leaf_id = $3 AND u.status = 'held'
-                    AND lanes.status IN ('pending', 'complete') ORDER BY arrival DESC LIMIT 1
-                ), 0
-            ) AS basis, told_lane,
-            lost OR expires_at <= now() AS is_gone,
-            finished_at < now() - $5 * interval '1 s' AS is_old
-        FROM leaves, lanes WHERE leaves.id = $3 AND lanes.id = $4
+        SELECT greatest(fetched.number, was_in.number, 0) AS basis, told_lane,
+            -- A newcomer may hear of another round before its own, and a socket that reconnects
+            -- may hear of one twice. The leaf then takes that older result for its own.
+            fetched_at > was_in.created_at AND fetched_lane < was_in.number
+                AND (was_in.basis = 0 OR told_lane > 0) AS holds_another,
+            newest.lost OR newest.expires_at <= now() AS is_gone,
+            newest.finished_at < now() - $5 * interval '1 s' AS is_old
+        FROM leaves JOIN lanes newest ON newest.id = $4
+        LEFT JOIN lanes fetched
+            ON (fetched.branch_id, fetched.run_number, fetched.number) = ($1, $2, fetched_lane)
+        LEFT JOIN (
+            SELECT run_number, number, basis, created_at
+            FROM uploads u JOIN lanes ON lanes.id = lane_id
+            WHERE leaf_id = $3 AND u.status = 'held' AND lanes.status IN ('pending', 'complete')
+            ORDER BY arrival DESC LIMIT 1
+        ) AS was_in ON was_in.run_number = $2
+        WHERE leaves.id = $3
         """,
         *(lane.branch.id, lane.branch.run_number, leaf_id, newest.id, CATCH_UP_S),
     )
     if isinstance(lane.branch.service, Learning):
+        if history["holds_another"]:
+            return None
         is_excused = history["is_gone"] and not is_weighted
     else:
         # A leaf that was away when a question was answered has come back with a new one.

@@ -68,6 +68,9 @@ FROM runs
 WHERE (lanes.branch_id, lanes.run_number) = (runs.branch_id, runs.run_number)
 AND status = 'complete';
 
+ALTER TABLE lanes
+    ADD CONSTRAINT a_result_counts_its_sites CHECK ((status = 'complete') = (sites IS NOT NULL));
+
 -- The uploads that are waiting have been accepted, so they are taken to follow the newest result.
 UPDATE lanes SET basis = coalesce(number - 1, lanes_closed) FROM branches
 WHERE branches.id = branch_id AND status IN ('open', 'pending') AND EXISTS (
