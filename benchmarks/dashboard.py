@@ -30,10 +30,10 @@ HISTORY = """
         SELECT $1, 'site-' || n, '', now() FROM generate_series(1, $2::int) AS n RETURNING id
     ), lane AS (
         INSERT INTO lanes (
-            id, branch_id, run_number, status, number, round,
+            id, branch_id, run_number, status, number, round, sites,
             opened_at, closed_at, finished_at, expires_at
         )
-        SELECT gen_random_uuid(), $1, 1, 'complete', n, n,
+        SELECT gen_random_uuid(), $1, 1, 'complete', n, n, 2,
             at, at + random() * interval '20 s', at + interval '21 s', at + interval '1 d'
         FROM generate_series(1, $3::int) AS n,
             LATERAL (SELECT now() - ($3 - n + 1) * interval '1 min' AS at) AS opening

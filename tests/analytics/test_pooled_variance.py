@@ -59,11 +59,11 @@ def test_records_of_few_values_give_the_right_variance_or_none(way, dtype):
 
 @pytest.mark.parametrize("sizes", SIZES)
 def test_a_constant_gives_0_where_the_sums_show_it(sizes):
-    drawn = np.random.default_rng(0).lognormal(0, 6, 50)
-    for value in (0, 0.1, -1 / 3, 5, 2.5, 1e8 + 0.1, *drawn):
+    drawn = np.random.default_rng(0).uniform(-500, 500, 50)
+    for value in (0, 0.1, -1 / 3, 5, 2.5, *drawn):
         assert pooled_variance(sums([np.full(n, value) for n in sizes])) == 0
     assert pooled_variance(sums([np.full(n, 5, "f4") for n in sizes])) == 0
-    for value, dtype in ((1_700_000_001, "f8"), (2021.3, "f4")):
+    for value, dtype in ((1_700_000_001, "f8"), (1e8 + 0.1, "f8"), (2021.3, "f4")):
         assert math.isnan(pooled_variance(sums([np.full(n, value, dtype) for n in sizes])))
 
 

@@ -122,7 +122,7 @@ def test_a_training_run_with_its_charts(window, stack, tmp_path):
     first, script = add_leaf(page, "north", tmp_path)
     expect(page.get_by_text("each result is that site's upload")).to_be_visible()
     scripts = [script, add_leaf(page, "St Mary's", tmp_path)[1]]
-    expect(page.locator(".notice.warn")).to_have_count(0)
+    expect(page.locator("#caution")).to_have_count(0)
     open_tab(page, "Run")
     press(page, "Start")
     expect(page.locator("#awaited li")).to_contain_text(["north", "St Mary's"])

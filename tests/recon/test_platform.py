@@ -138,11 +138,11 @@ def test_a_leaf_with_nothing_to_add_sends_the_globals_with_no_weight(branch, dat
         return exchange(weights, weighting, **options)
 
     connections[0].exchange = noted
-    metrics, _ = train(leaves, [dataset, [], client(1.5, 8)])
+    metrics, *_ = train(leaves, [dataset, [], client(1.5, 8)])
     assert sent == [({"w": 1.5}, 0)]
     assert metrics["client_work"]["non_finite_clients"] == diverged
     assert metrics["finalizer"]["skipped"]
-    metrics, _ = train(leaves, [dataset, client(1.5, 8), client(1.5, 8)])
+    metrics, *_ = train(leaves, [dataset, client(1.5, 8), client(1.5, 8)])
     assert not metrics["finalizer"]["skipped"]
     assert leaves[0].get_model_weights() == {"w": pytest.approx(1.5 + 0.4 * 5)}
 

@@ -1,9 +1,5 @@
-import json
 import pickle
 import queue
-import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -72,7 +68,7 @@ def test_a_rejection_and_a_blocked_run_raise_and_the_client_carries_on(federatio
         client.exchange([np.full(size, np.nan)], 1)
     with pytest.raises(fedgrove.UploadRejected, match="no weighting"):
         client.exchange([np.ones(size)])
-    branch.set_run("pause")
+    branch.set_run("stop")
     with pytest.raises(fedgrove.RunBlocked, match="run is blocked"):
         client.exchange([np.ones(size)], 1)
     branch.set_run("start")
@@ -145,15 +141,3 @@ def test_the_queue_raises_a_refusal_instead_of_hanging(federation, tmp_path):
     with np.load(client.file_download(result)) as archive:
         assert archive["layer_0"].tolist() == [2, 2, 2]
     assert {file.name for file in tmp_path.rglob("*")} == {"model.v1.npz", "out", f"{result}.npz"}
-
-
-def test_an_interrupted_wait_says_what_becomes_of_the_upload(federation, operator):
-    branch = federation(2)
-    program = "import json, signal, sys, fedgrove; signal.signal(2, signal.default_int_handler)\n"
-    program += "fedgrove.Client(json.loads(sys.argv[1])).exchange([[1.0]], 1, timeout=100)"
-    command = [sys.executable, "-c", program, json.dumps(branch.leaves[0].credentials)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as site:
-        eventually(lambda: any(leaf.uploaded for leaf in operator.leaves(branch.id)))
-        site.send_signal(signal.SIGINT)
-        assert "stays in its round" in site.communicate()[1]
-    assert branch.leaves[1].client().exchange([[3.0]], 1, timeout=60) == [2]

@@ -72,10 +72,10 @@ def pooled_variance(values: Array) -> float:
 def _site(n: int, total: Fraction, squares: Fraction, eps: Fraction) -> _Site:
     """Give a site's sums the coarsest precision that they may have had. `eps` is their type's."""
     step = Fraction(1, total.denominator)
-    while step >= _FINEST_STEP and squares % step**2:
-        step /= 2
     # A whole number and its square are both odd or both even, and so are their sums.
-    on_a_grid = step >= _FINEST_STEP and (total / step - squares / step**2) % 2 == 0
+    while step >= _FINEST_STEP and (total / step - squares / step**2) % 2:
+        step /= 2
+    on_a_grid = step >= _FINEST_STEP
 
     def is_exact(value: Fraction, unit: Fraction, precision: Fraction) -> bool:
         return on_a_grid and abs(value) / unit * precision < 2
@@ -100,7 +100,8 @@ def _fits_single(value: Fraction, size: Fraction) -> bool:
 def _is_constant(sites: list[_Site]) -> bool:
     """Return whether rounded float64 sums show that all records are equal.
 
-    A spread that is lost in the squares shows in the sites' means, unless they agree by chance.
+    Equal means alone prove nothing, as a balanced design has them too. So the squares must also be
+    precise enough to hide no spread that matters.
     """
     if any(_fits_single(s.squares, s.squares / s.n / 2) for s in sites):
         return False
@@ -111,7 +112,4 @@ def _is_constant(sites: list[_Site]) -> bool:
         return False
     if any(not -s.squares / _MARGIN <= s.deviations <= 8 * drift * s.squares for s in sites):
         return False
-    if all(max(-s.deviations, drift * s.squares) <= s.n * _NEGLIGIBLE for s in sites):
-        return True
-    # Means of whole numbers often agree by chance, and so do those of one table used twice.
-    return len({site.n for site in sites}) > 1 and any(site.total % _FINEST_STEP for site in sites)
+    return all(max(-s.deviations, drift * s.squares) <= s.n * _NEGLIGIBLE for s in sites)
