@@ -145,6 +145,7 @@ def test_a_training_run_with_its_charts(window, stack, tmp_path):
         assert str(result["layer_0"]) == printed[0].strip()
 
     with Client(first) as client:
+        client.latest()
         client.file_upload(client.save_weights(tmp_path / "next", 1, [np.zeros(3)]))
     expect(page.locator("#uploaded li")).to_have_text(["north"])
     expect(page.locator("#awaited li")).to_contain_text(["St Mary's"])

@@ -17,8 +17,9 @@ from fedgrove.archives import Archive, Weights
 from fedgrove.config import APIConfig, Credentials, RunConfig, StrPath
 from fedgrove.errors import InvalidInput, ResultExpired, ServerError
 from fedgrove.notices import ResultQueue
+from fedgrove.outcomes import warn_stale
 from fedgrove.presence import Presence
-from fedgrove.rounds import Purpose, Rounds, as_id, as_label, warn_stale
+from fedgrove.rounds import Purpose, Rounds, as_id, as_label
 from fedgrove.sent_log import SentLog
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array, PayloadKind

@@ -1,6 +1,9 @@
 """Puts into words why an upload has no result, or has none yet."""
 
-from fedgrove.errors import RoundRefused, UploadDropped
+import warnings
+from datetime import datetime
+
+from fedgrove.errors import RoundRefused, StaleUpdateWarning, UploadDropped
 from fedgrove_schema.leaf_api import Outcome
 
 _WHY_NONE = {
@@ -31,4 +34,25 @@ def what_it_awaits(outcome: Outcome) -> str:
     return (
         f"the round has {outcome.uploaded} of the {outcome.needed} uploads that it needs; "
         "`fedgrove run status` tells an operator whom it is waiting for."
+    )
+
+
+def warn_stale(*, learning: bool, had_result: bool) -> None:
+    if not learning:
+        why = "the other sites' round closed without it; that round's result does not hold it."
+    elif had_result:
+        why = (
+            "a round closed while it was being trained; carry on from the current model. If it "
+            "keeps happening, the round's deadline is too short or its quorum too low."
+        )
+    else:
+        why = (
+            "it was not trained on the run's current model; carry on from that model. A program "
+            "that joins or restarts in mid-run must start from `latest()`."
+        )
+    # Python shows a warning's text only once, so each gives its time.
+    warnings.warn(
+        f"The update sent at {datetime.now():%H:%M:%S.%f} was left out, because {why}",
+        StaleUpdateWarning,
+        stacklevel=3,
     )

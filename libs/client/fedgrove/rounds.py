@@ -1,12 +1,8 @@
 """A leaf's part in its branch's rounds: sending an update, and collecting what comes of it."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import partial
-from typing import NamedTuple
 from uuid import UUID
 
 from fedgrove import archives
@@ -15,19 +11,14 @@ from fedgrove._http.transport import Call, Deadline, Response, Transport
 from fedgrove.archives import Archive
 from fedgrove.config import RunConfig
 from fedgrove.errors import (
-    FedgroveError,
     InvalidInput,
-    RoundRefused,
     RunBlocked,
-    StaleUpdateWarning,
-    Unauthorized,
-    UploadDropped,
-    UploadRejected,
 )
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
 from fedgrove.sent_log import SentLog
 from fedgrove.tracing import traced
+from fedgrove.withdrawals import Withdrawals
 from fedgrove_schema.leaf_api import (
     RESULT_HEADER,
     Basis,
@@ -37,17 +28,12 @@ from fedgrove_schema.leaf_api import (
     ResultInfo,
     SdkMetadata,
     Uploaded,
-    Withdrawn,
 )
 from fedgrove_schema.model import MAX_LABEL
 
 type Keep[T] = Callable[[Iterable[bytes]], T]
 
 _CHEAP_TO_RESEND_BYTES = 2 * 1024**2
-#: How long a call that is ending tries to take its upload back.
-_WITHDRAW_S = 2
-#: After these errors, the server holds nothing of the call's.
-_FINAL = (RoundRefused, RunBlocked, Unauthorized, UploadDropped, UploadRejected)
 
 
 @dataclass(frozen=True)
@@ -60,14 +46,6 @@ class Purpose:
     buffers: Collection[str] = ()
     #: It is the next step of the job that gave the last result.
     continues: bool = False
-
-
-class _Abandoned(NamedTuple):
-    """An upload whose call ended without its result, and that may be in a round all the same."""
-
-    timestamp: str
-    purpose: Purpose
-    digest: str
 
 
 class Rounds:
@@ -85,7 +63,7 @@ class Rounds:
         #: The result that was received last, which the next upload is taken to follow.
         self.last_result: ResultInfo | None = None
         self._lanes_seen = self.at_start.lanes_closed
-        self._abandoned: _Abandoned | None = None
+        self._withdrawals = Withdrawals(transport)
 
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
@@ -95,13 +73,8 @@ class Rounds:
         timestamp = transfers.new_timestamp()
         call = self._upload_call(pieces, size, purpose, timestamp, awaited=False)
         send = partial(self._transport.data, call, Uploaded)
-        try:
+        with self._withdrawals.on_failure(timestamp):
             uploaded = self._when_started(send, Deadline(), awaited=False)
-        except _FINAL:
-            raise
-        except BaseException as ending:
-            self._take_back(timestamp, ending)
-            raise
         self._lanes_seen = max(self._lanes_seen, uploaded.overtaken_by or 0)
         return uploaded
 
@@ -114,47 +87,18 @@ class Rounds:
         If this ends without the result, it takes the upload back. If the lane has closed by then,
         the same call made again gets that lane's result, so the upload still counts once.
         """
-        timestamp, file_id = self._resume(archive, purpose, deadline)
-        call = file_id or self._upload_call(
-            archive.pieces, archive.size, purpose, timestamp, awaited=True
-        )
-        try:
-            if isinstance(call, UUID):
-                return self._collect(call, keep, deadline)
+
+        def fingerprint() -> object:
+            return purpose, archives.digest(archive.pieces())
+
+        if counted := self._withdrawals.counted_already(fingerprint, deadline):
+            timestamp, file_id = counted
+            with self._withdrawals.on_failure(timestamp, fingerprint):
+                return self._collect(file_id, keep, deadline)
+        timestamp = transfers.new_timestamp()
+        call = self._upload_call(archive.pieces, archive.size, purpose, timestamp, awaited=True)
+        with self._withdrawals.on_failure(timestamp, fingerprint):
             return self._send(call, archive.size, keep, deadline)
-        except _FINAL:
-            raise
-        except BaseException as ending:
-            if not self._take_back(timestamp, ending):
-                self._abandoned = _Abandoned(timestamp, purpose, archives.digest(archive.pieces()))
-                ending.add_note("Make the same call again to get that round's result.")
-            raise
-
-    def _resume(
-        self, archive: Archive, purpose: Purpose, deadline: Deadline
-    ) -> tuple[str, UUID | None]:
-        """Return the upload's timestamp, and its id if it is in a closed round already."""
-        if abandoned := self._abandoned:
-            file_id = self._withdraw(abandoned.timestamp, deadline)
-            self._abandoned = None
-            if file_id and abandoned[1:] == (purpose, archives.digest(archive.pieces())):
-                return abandoned.timestamp, file_id
-        return transfers.new_timestamp(), None
-
-    def _take_back(self, timestamp: str, ending: BaseException) -> bool:
-        """Try to withdraw an upload, note on the error how that went, and return whether it did."""
-        note = "The server could not be reached to take the upload back, so it may be in a round."
-        with suppress(FedgroveError, TimeoutError):
-            if not self._withdraw(timestamp, Deadline(_WITHDRAW_S)):
-                ending.add_note("The upload has been taken back, and is in no round.")
-                return True
-            note = "The upload's round had already closed, so it counts there."
-        ending.add_note(note)
-        return False
-
-    def _withdraw(self, timestamp: str, deadline: Deadline) -> UUID | None:
-        call = Call.json("POST", "/file/withdraw", {"timestamp": timestamp})
-        return self._transport.data(call, Withdrawn, deadline).combined_as
 
     def _send[T](self, call: Call, size: int, keep: Keep[T], deadline: Deadline) -> T:
         def read(response: Response) -> Uploaded | tuple[ResultInfo, T]:
@@ -259,27 +203,6 @@ class Rounds:
                 progress = self.await_progress(lambda now: not must_wait(now), what, deadline)
                 if progress.run_status != "start":
                     raise
-
-
-def warn_stale(*, learning: bool, had_result: bool) -> None:
-    if not learning:
-        why = "the other sites' round closed without it; that round's result does not hold it."
-    elif had_result:
-        why = (
-            "a round closed while it was being trained; carry on from the current model. If it "
-            "keeps happening, the round's deadline is too short or its quorum too low."
-        )
-    else:
-        why = (
-            "it was not trained on the run's current model; carry on from that model. A program "
-            "that joins or restarts in mid-run must start from `latest()`."
-        )
-    # Python shows a warning's text only once, so each gives its time.
-    warnings.warn(
-        f"The update sent at {datetime.now():%H:%M:%S.%f} was left out, because {why}",
-        StaleUpdateWarning,
-        stacklevel=3,
-    )
 
 
 def as_label(label: object) -> str | None:

@@ -15,6 +15,7 @@ from fedgrove_api.operators import (
     members,
     metrics,
     runs,
+    settings,
     trees,
 )
 from fedgrove_api.results.cache import ResultCache
@@ -36,6 +37,7 @@ def build(backend: Backend) -> Microservice:
         metrics.router,
         trees.router,
         branches.router,
+        settings.router,
         runs.router,
         fields.router,
         leaves.router,
