@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgrove import Client
+from fedgrove import Client, Operator
 from fedgrove_backend.federation.objects import BACKUP_LOCK
 from fedgrove_local.background import background_stack
 from tests.faults.chaos.workloads import FEDOPT, fingerprint
@@ -40,6 +40,11 @@ def test_a_run_goes_on_from_a_backup_taken_in_mid_round(
     waiting = branch.leaves[0].upload(archives(2)[0])
     listener = Client(branch.leaves[0].credentials | {"url": front.url})
 
+    finished = federation(1)
+    last_model = finished.send(npz(np.full(1, 7.0)))["aggregation_id"]
+    finished.set_run("stop")
+    sql(stack, "UPDATE lanes SET expires_at = now() - interval '1 d' WHERE id = $1", last_model)
+
     closed = federation(1)
     gate = gates.shut(closed.id, "UPDATE ON lanes", "NEW.status = 'complete'")
     pending = closed.leaves[0].upload(npz(np.arange(3.0)))
@@ -69,6 +74,8 @@ def test_a_run_goes_on_from_a_backup_taken_in_mid_round(
         assert fingerprint(second.result(second.upload(archives(3)[1])).values()) == right[3]
         result = Leaf(closed.leaves[0].credentials | {"url": url}).result(pending)
         assert result["layer_0"].tolist() == [0, 1, 2]
+        with Operator(url, stack.access.api_key) as operator:
+            assert operator.result(finished.id, last_model) == [7]
 
     cli("backup", "stopped.tar", "--data-dir", "new")
     with tarfile.open(tmp_path / "stopped.tar") as tar:

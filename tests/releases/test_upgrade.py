@@ -80,7 +80,7 @@ def check_results_and_finish_the_round(snapshot, access):
             for name, i in ids.items()
         }
     assert kept["model"] == [("last_model", 2), *[(None, 2)] * (study.ROUNDS - 1)]
-    assert kept["counts"] == [(None, 2)]
+    assert kept["counts"] == [(None, 1)]
     assert results["counts"][0]["cases"].tolist() == [12, 30]
     for found, right in zip(reversed(results["model"]), stored, strict=True):
         assert_model(found, right)

@@ -52,7 +52,8 @@ async def forget(database: Queryable, object_ids: list[UUID]) -> None:
     """Record that these results have been deleted from the store."""
     await database.execute(
         """
-        UPDATE lanes SET result = NULL
+        -- The expiry may have been raised just as the sweeper chose the result.
+        UPDATE lanes SET result = NULL, kept = NULL, expires_at = least(expires_at, now())
         WHERE result IS NOT NULL AND (result ->> 'id')::uuid = ANY($1)
         """,
         object_ids,
