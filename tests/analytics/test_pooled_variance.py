@@ -100,3 +100,9 @@ def test_exact_sums_that_happen_to_fit_float32_are_not_doubted():
         for offsets in ([[0, 1, 2], [0, 1, 2]], [[0, 2], [1, 1, 4]]):
             sites = [start + step * np.array(each, float) for each in offsets]
             assert pooled_variance(sums(sites)) == pytest.approx(np.concatenate(sites).var())
+
+
+def test_readings_to_one_decimal_are_seldom_taken_for_float32():
+    rng = np.random.default_rng(0)
+    studies = [rng.normal(37, 0.4, (2, 1000)).round(1) for _ in range(200)]
+    assert sum(math.isnan(pooled_variance(sums(sites))) for sites in studies) <= 4

@@ -1,6 +1,7 @@
 """A call that ends without its result leaves nothing behind, and counts at most once."""
 
 import json
+import queue
 import signal
 import subprocess
 import sys
@@ -163,3 +164,41 @@ def test_an_upload_that_arrives_after_it_was_taken_back_is_rejected(federation):
     late = leaf.post(npz(np.ones(1)), timestamp="late", file_digest=None, fedgrove={})
     assert failure(late, 409)["code"] == "withdrawn"
     assert branch.waiting() == 0
+
+
+@pytest.mark.parametrize(("wait", "stays"), [(None, True), (0, True), (0.2, False)])
+def test_a_file_is_taken_back_if_its_program_gives_up_waiting(per_field, tmp_path, wait, stays):
+    branch = per_field(cases="sum")
+    with branch.leaves[0].client() as client:
+        client.file_upload(client.save_fields({"cases": 999999}, file_path=tmp_path / "fields"))
+        if wait is not None:
+            with pytest.raises(queue.Empty):
+                client.queue.get(timeout=wait)
+        assert branch.waiting() == 1  # The program may only be polling.
+    assert branch.waiting() == stays
+
+
+def test_a_file_is_taken_back_if_the_wait_is_interrupted(per_field, tmp_path, monkeypatch):
+    branch = per_field(cases="sum")
+    client = branch.leaves[0].client()
+    client.file_upload(client.save_fields({"cases": 999999}, file_path=tmp_path / "fields"))
+    monkeypatch.setattr(
+        "fedgrove.progress.Reminder.remind", lambda *_: signal.default_int_handler(2, None)
+    )
+    with pytest.raises(KeyboardInterrupt, match="taken back"):
+        client.queue.get(timeout=60)
+    assert branch.waiting() == 0
+
+
+def test_a_file_that_is_sent_again_after_a_timeout_counts_once(per_field, tmp_path):
+    branch = per_field(cases="sum")
+    client = branch.leaves[0].client(output_dir=tmp_path)
+    path = client.save_fields({"cases": 100}, file_path=tmp_path / "fields")
+    first = client.file_upload(path)
+    with pytest.raises(queue.Empty):
+        client.queue.get(timeout=0.1)
+    branch.leaves[1].upload(npz(cases=[100]))
+    assert (client.file_upload(path), branch.waiting()) == (first, 0)
+    with np.load(client.file_download(client.queue.get(timeout=60))) as result:
+        assert result["cases"] == 200
+    assert (client.file_upload(path) != first, branch.waiting()) == (True, 1)

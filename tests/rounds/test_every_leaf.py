@@ -44,7 +44,8 @@ def test_a_run_that_begins_with_one_leaf_is_alone_only_until_another_joins(feder
     operator.delete_leaf(branch.id, branch.add_leaf("second").id)
     assert quorum(branch) == (2, True)
     branch.set_run("stop")
-    assert quorum(branch) == (1, True)
+    branch.set_run("start")
+    assert quorum(branch) == (2, True)
 
 
 def test_a_number_ends_it_and_other_changes_do_not(federation, operator):

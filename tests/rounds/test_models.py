@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedgrove import RunBlocked, RunConfig, StaleUpdateWarning, UploadDropped, presence
-from tests.support.federation import load, npz
+from tests.support.federation import failure, load, npz
 from tests.support.servers import sql
 from tests.support.waiting import eventually
 from tests.training.sites import fedopt, model, values
@@ -136,3 +136,25 @@ def test_a_leaf_is_seen_while_it_trains(federation, operator, stack, monkeypatch
     with branch.leaves[0].client():
         sql(stack, "UPDATE leaves SET last_seen_at = NULL WHERE branch_id = $1", branch.id)
         eventually(lambda: next(operator.leaves(branch.id)).connected)
+
+
+def test_a_first_update_that_was_meant_for_a_stopped_run_is_left_out(federation):
+    branch = federation(1)
+    (client,) = branch.clients()
+    assert client.latest() is None
+    branch.set_run("stop")
+    branch.set_run("start")
+    with pytest.raises(UploadDropped, match="stopped"):
+        client.exchange(model(100), 1, timeout=60)
+    assert client.latest() is None
+    assert values([client], 1) == 1
+
+
+def test_a_newcomer_that_would_wait_for_ever_for_an_expired_model_is_told(federation, stack):
+    branch = federation(2, files_per_aggregation="all")
+    branch.round(npz(np.ones(1)), npz(np.ones(1)))
+    sql(stack, "UPDATE lanes SET expires_at = now() WHERE branch_id = $1", branch.id)
+    newcomer = branch.add_leaf("new")
+    assert failure(newcomer.post(npz(np.zeros(1))), 409)["code"] == "model_expired"
+    newcomer.upload(npz(np.zeros(1), weighting=0))
+    assert branch.round(npz(np.full(1, 2.0)), npz(np.full(1, 2.0)))["layer_0"] == 2

@@ -1,12 +1,14 @@
 """A per-field round answers one question."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from fedgrove import InvalidInput, RoundRefused, StaleUpdateWarning, UploadDropped
+from fedgrove import Client, InvalidInput, RoundRefused, StaleUpdateWarning, UploadDropped
 from tests.support.federation import in_parallel, npz
+from tests.support.proxy import Proxy
 from tests.support.servers import sql
-from tests.training.sites import model
+from tests.training.sites import model, repace
 
 SIX = {f"x_{name}": "sum" for name in ("n", "nan", "sum", "sumsq")} | {
     "x_min": "min",
@@ -190,3 +192,44 @@ def test_save_analytics_refuses_a_column_that_it_would_give_away(per_field, tmp_
     assert not list(tmp_path.iterdir())
     with np.load(client.save_analytics({"age": [50, 61]}, tmp_path / "six", min_count=2)) as saved:
         assert saved["age_n"] == 2
+
+
+def test_counts_by_category_are_added_by_name_and_never_by_position(per_field, tmp_path):
+    clients = per_field().clients()
+    counts = [pd.Series(list(each)).value_counts() for each in ("m" * 9 + "f", "f" * 8 + "mm")]
+    for totals in in_parallel(lambda c, own: c.sum(own, timeout=60), clients, counts):
+        assert totals == {"m": 11, "f": 9}
+    assert in_parallel(lambda c: c.sum({0: 5, 1: 2}, timeout=60), clients)[0] == {0: 10, 1: 4}
+    for call in (clients[0].sum, clients[0].exchange, clients[0].save_fields):
+        with pytest.raises(InvalidInput, match="'n' has an index"):
+            call({"n": counts[0]})
+
+
+def test_a_leaf_that_was_added_after_an_answer_is_not_late_for_it(per_field):
+    branch = per_field(2, n="sum")
+    branch.round(npz(n=[100]), npz(n=[100]))
+    waiting = branch.leaves[0].upload(npz(n=[1]))
+    branch.add_leaf("new").upload(npz(n=[2]))
+    assert branch.leaves[0].result(waiting)["n"] == 3
+
+
+def test_a_leaf_is_not_late_once_every_leaf_is_needed(per_field, operator):
+    branch = per_field(3, quorum=2, n="sum")
+    branch.round(npz(n=[100]), npz(n=[100]))
+    repace(operator, branch, files_per_aggregation="all")
+    assert branch.round(*[npz(n=[1])] * 3)["n"] == 3
+
+
+def test_a_question_that_is_slow_to_arrive_enters_no_later_one(per_field):
+    branch = per_field(3, quorum=2, n="sum")
+
+    def others_answer_first(piece):
+        if piece.startswith(b"POST /api/v1/file/upload"):
+            branch.round(npz(n=[1]), npz(n=[2]))
+        return piece
+
+    with Proxy(branch.url) as link:
+        link.to_server = others_answer_first
+        slow = Client(branch.leaves[2].credentials | {"url": link.url})
+        with pytest.raises(UploadDropped, match="other sites filled its round"):
+            slow.exchange({"n": [100]}, timeout=60)

@@ -48,6 +48,17 @@ def named_arrays(weights: Weights) -> dict[str, Array]:
     return {name: _array(name, value) for name, value in named.items()}
 
 
+def require_positional(name: object, value: Any) -> None:
+    """Refuse a pandas object whose index says what its values are, as sites' orders may differ."""
+    index: Any = getattr(value, "index", None)
+    if hasattr(index, "to_list") and index.to_list() != list(range(len(index))):
+        raise InvalidInput(
+            f"The field {name!r} has an index, which would be lost, as sites' values are combined "
+            "by position; send a field for each entry, as from `.to_dict()`, or put the entries in "
+            "one order at every site and send `.to_numpy()`."
+        )
+
+
 def _array(name: object, value: Any) -> Array:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise InvalidInput(f"{name!r} cannot be the name of a field; use printable text.")
@@ -55,6 +66,7 @@ def _array(name: object, value: Any) -> Array:
         raise InvalidInput(f"The name {name!r} is reserved; call the field something else.")
     if np.ma.is_masked(value) if type(value) is not np.ndarray else False:
         raise InvalidInput(f"The field {name!r} has masked values; fill them or leave them out.")
+    require_positional(name, value)
     try:
         array = np.asarray(value)
         npy.check_dtype(array.dtype)

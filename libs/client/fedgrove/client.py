@@ -31,7 +31,7 @@ lazy from fedgrove.analytics.description import Description
 lazy from fedgrove.analytics.federated import describe
 lazy from fedgrove.analytics.job import Result
 lazy from fedgrove.analytics.question import Bins, CategoryColumns, Question
-lazy from fedgrove.analytics.sums import summands, totals
+lazy from fedgrove.analytics.sums import summands
 
 
 class Client:
@@ -81,7 +81,9 @@ class Client:
             self._transport, leaf.name, run_config or RunConfig(), int(min_sites), self._log
         )
         #: The ids of the branch's results since this client was made.
-        self.queue = ResultQueue(self._transport, self._rounds.at_start.position)
+        self.queue = ResultQueue(
+            self._transport, self._rounds.at_start.position, self._rounds.withdrawals
+        )
         self._presence = Presence(self, config, credential)
 
     def __enter__(self) -> Self:
@@ -91,7 +93,9 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Take back a file for whose result the program has given up waiting, and disconnect."""
         self._presence.end()
+        self._rounds.withdrawals.close()
         self._transport.close()
 
     @overload
@@ -145,7 +149,11 @@ class Client:
         deadline, arrays = Deadline(timeout), archives.named_arrays(weights)
         if unknown := [name for name in buffers if name not in arrays]:
             raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
-        purpose, had_result = Purpose("exchange", as_label(label), buffers), bool(self.last_result)
+        seen = (
+            None if self._rounds.at_start.learning else self._rounds.progress(deadline).latest_lane
+        )
+        purpose = Purpose("exchange", as_label(label), buffers, lanes_seen=seen)
+        had_result = self.last_result is not None
         result, info = self._exchange(Archive(arrays, weighting), purpose, deadline)
         if info.stale:
             warn_stale(learning=True, had_result=had_result)
@@ -155,13 +163,13 @@ class Client:
         return ordered if isinstance(weights, Mapping) else list(ordered.values())
 
     def sum(
-        self, values: Mapping[str, Any], *, label: object = None, timeout: float | None = None
-    ) -> dict[str, Array]:
+        self, values: Mapping[Any, Any], *, label: object = None, timeout: float | None = None
+    ) -> dict[Any, Array]:
         """Return the totals of all sites' values. It needs a per-field branch, and no assignment.
 
         Args:
-            values: Numbers or arrays by name. Each total has the shape that was given. Integers
-                are summed exactly, as int64, and floats as float64.
+            values: Numbers or arrays by name, in a dict or a pandas Series. Each total has the
+                shape that was given. Integers are summed exactly, and floats as float64.
             label: What is being counted. Uploads with different labels are never combined.
             timeout: Seconds to wait for the other sites.
 
@@ -169,9 +177,9 @@ class Client:
             RoundRefused, RunBlocked, UploadRejected, UploadDropped, TimeoutError
         """
         deadline, fields = Deadline(timeout), summands(values)
-        self._require_per_field("sum", deadline)
-        archive = Archive(fields, None, "federated_analytics")
-        return totals(fields, self._exchange(archive, Purpose("sum", as_label(label)), deadline)[0])
+        purpose = Purpose("sum", as_label(label), lanes_seen=self._begin_question("sum", deadline))
+        result, _ = self._exchange(Archive(fields, None, "federated_analytics"), purpose, deadline)
+        return dict(zip(values.keys(), (result[name] for name in fields), strict=True))
 
     def latest(
         self, *, wait: bool = False, timeout: float | None = None
@@ -187,9 +195,9 @@ class Client:
             return not wait or bool(progress.latest and not progress.latest.expired)
 
         deadline = Deadline(timeout)
-        info = self._rounds.await_progress(usable, "the next result", deadline).latest
-        if info is None:
-            self._rounds.last_result = None
+        progress = self._rounds.await_progress(usable, "the next result", deadline)
+        if (info := progress.latest) is None:
+            self._rounds.start_afresh(progress.run_number)
             return None
         try:
             arrays = self._rounds.download(info.aggregation_id, archives.read_arrays, or_kept=True)
@@ -300,10 +308,10 @@ class Client:
             ddof=ddof,
         )
         deadline = Deadline(timeout)
-        self._require_per_field("describe", deadline)
+        seen = self._begin_question("describe", deadline)
 
         def step(fields: Mapping[str, Array], label: str, continues: bool) -> Result:
-            purpose = Purpose("describe", label, continues=continues)
+            purpose = Purpose("describe", label, continues=continues, lanes_seen=seen)
             pooled, info = self._exchange(
                 Archive(fields, None, "federated_analytics"), purpose, deadline
             )
@@ -377,14 +385,15 @@ class Client:
         self.queue.skip(str(self.last_result.aggregation_id))
         return result, self.last_result
 
-    def _require_per_field(self, call: str, deadline: Deadline) -> None:
-        # The server checks the upload too, but this keeps a site's values from being sent in vain.
-        if self._rounds.at_start.learning and self._rounds.progress(deadline).learning:
+    def _begin_question(self, call: str, deadline: Deadline) -> int:
+        """Return the lane of the newest result, having checked that the branch is per-field."""
+        if (progress := self._rounds.progress(deadline)).learning:
             service = self.get_branch_config()["service"]["current"]
             raise InvalidInput(
                 f"{call} needs a per-field branch, and this leaf's is {service!r}; ask the "
                 "operator for a leaf of one."
             )
+        return progress.latest_lane
 
 
 def _credentials(given: Credentials | Mapping[str, Any] | StrPath | None) -> Credentials:

@@ -1,5 +1,6 @@
 """Everything that the SDK raises, apart from `TimeoutError`."""
 
+from fedgrove_schema.layout import fixed_name
 from fedgrove_schema.refusals import RefusalNotice
 
 
@@ -56,7 +57,7 @@ class RoundRefused(FedgroveError):
         self.labels, self.aggregation_id = refusal.labels, aggregation_id
 
     def __str__(self) -> str:
-        names = self.labels or self.fields
+        names = self.labels or [name.removeprefix(fixed_name("sum", "")) for name in self.fields]
         named = ", ".join("no label" if name is None else repr(name) for name in names[:12])
         if len(names) > 12:
             named += f" and {len(names) - 12:,} more"

@@ -7,6 +7,7 @@ from collections import deque
 from fedgrove._http.transport import Call, Deadline, Transport
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
+from fedgrove.withdrawals import Withdrawals
 from fedgrove_schema.events import ResultReady
 from fedgrove_schema.leaf_api import MAX_NOTICES, Notices, Outcome, Progress
 
@@ -18,8 +19,8 @@ class ResultQueue:
     connection has to live through hours of training, and nothing is missed in an outage.
     """
 
-    def __init__(self, transport: Transport, position: int) -> None:
-        self._transport, self._position = transport, position
+    def __init__(self, transport: Transport, position: int, withdrawals: Withdrawals) -> None:
+        self._transport, self._position, self._withdrawals = transport, position, withdrawals
         self._lock = threading.Lock()
         self._ready: deque[str] = deque()
         self._collected: set[str] = set()
@@ -27,7 +28,11 @@ class ResultQueue:
 
     def get(self, block: bool = True, timeout: float | None = None) -> str:
         """Return the next result's id. Raises `queue.Empty`, or why the last upload has none."""
-        deadline, reminder = Deadline(timeout if block else 0), Reminder()
+        with self._withdrawals.waiting_for_file(gives_up=block and timeout != 0):
+            return self._get(Deadline(timeout if block else 0))
+
+    def _get(self, deadline: Deadline) -> str:
+        reminder = Reminder()
         # The first wait is short, so that a lost upload is soon noticed.
         wait_s = deadline.hold_s(1)
         while True:

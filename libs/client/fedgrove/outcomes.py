@@ -17,7 +17,7 @@ _WHY_NONE = {
     "failed": "The server could not combine this round, and paused the run; the branch's audit "
     "log has the cause.",
     "expired": "The round's result expired before it was fetched; raise results_expiry_time_s, "
-    "unless the branch's audit log says that it was lost.",
+    "unless the branch's audit log says that it was deleted or lost.",
 }
 
 

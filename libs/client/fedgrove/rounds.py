@@ -1,7 +1,7 @@
 """A leaf's part in its branch's rounds: sending an update, and collecting what comes of it."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from uuid import UUID
 
@@ -10,10 +10,7 @@ from fedgrove._http import transfers
 from fedgrove._http.transport import Call, Deadline, Response, Transport
 from fedgrove.archives import Archive
 from fedgrove.config import RunConfig
-from fedgrove.errors import (
-    InvalidInput,
-    RunBlocked,
-)
+from fedgrove.errors import InvalidInput, RunBlocked
 from fedgrove.outcomes import raise_if_lost, what_it_awaits
 from fedgrove.progress import Reminder
 from fedgrove.sent_log import SentLog
@@ -46,6 +43,8 @@ class Purpose:
     buffers: Collection[str] = ()
     #: It is the next step of the job that gave the last result.
     continues: bool = False
+    #: For a question: the lane of the newest result when it was asked.
+    lanes_seen: int | None = field(default=None, compare=False)
 
 
 class Rounds:
@@ -63,18 +62,31 @@ class Rounds:
         #: The result that was received last, which the next upload is taken to follow.
         self.last_result: ResultInfo | None = None
         self._lanes_seen = self.at_start.lanes_closed
-        self._withdrawals = Withdrawals(transport)
+        self._empty_run: int | None = None
+        self.withdrawals = Withdrawals(transport)
+
+    def start_afresh(self, run_number: int) -> None:
+        """Declare that the next upload follows no result, and is meant for this run."""
+        self.last_result, self._empty_run = None, run_number
 
     def progress(self, deadline: Deadline | None = None) -> Progress:
         return self._transport.data(Call("GET", "/progress"), Progress, deadline)
 
     @traced("fedgrove upload")
     def upload(self, pieces: transfers.Pieces, size: int, purpose: Purpose) -> Uploaded:
-        timestamp = transfers.new_timestamp()
+        # A model that is sent twice is stale the second time, so only a question needs a digest.
+        fingerprint = object() if self.at_start.learning else (purpose, archives.digest(pieces()))
+        if counted := self.withdrawals.counted_already(lambda: fingerprint, Deadline()):
+            self.withdrawals.expect_file(counted[0], fingerprint)
+            return Uploaded(file_id=counted[1])
+        # A file may have been prepared at any time since this client was made.
+        seen = max(self._lanes_seen, self.last_result.lane_number if self.last_result else 0)
+        purpose, timestamp = replace(purpose, lanes_seen=seen), transfers.new_timestamp()
         call = self._upload_call(pieces, size, purpose, timestamp, awaited=False)
         send = partial(self._transport.data, call, Uploaded)
-        with self._withdrawals.on_failure(timestamp):
+        with self.withdrawals.on_failure(timestamp):
             uploaded = self._when_started(send, Deadline(), awaited=False)
+        self.withdrawals.expect_file(timestamp, fingerprint)
         self._lanes_seen = max(self._lanes_seen, uploaded.overtaken_by or 0)
         return uploaded
 
@@ -91,13 +103,13 @@ class Rounds:
         def fingerprint() -> object:
             return purpose, archives.digest(archive.pieces())
 
-        if counted := self._withdrawals.counted_already(fingerprint, deadline):
+        if counted := self.withdrawals.counted_already(fingerprint, deadline):
             timestamp, file_id = counted
-            with self._withdrawals.on_failure(timestamp, fingerprint):
+            with self.withdrawals.on_failure(timestamp, fingerprint):
                 return self._collect(file_id, keep, deadline)
         timestamp = transfers.new_timestamp()
         call = self._upload_call(archive.pieces, archive.size, purpose, timestamp, awaited=True)
-        with self._withdrawals.on_failure(timestamp, fingerprint):
+        with self.withdrawals.on_failure(timestamp, fingerprint):
             return self._send(call, archive.size, keep, deadline)
 
     def _send[T](self, call: Call, size: int, keep: Keep[T], deadline: Deadline) -> T:
@@ -162,8 +174,8 @@ class Rounds:
         last = self.last_result
         basis = Basis(
             result=last.aggregation_id if last else None,
-            # A file may have been prepared at any time since this client was made.
-            lanes_seen=None if awaited else max(self._lanes_seen, last.lane_number if last else 0),
+            run_number=self._empty_run,
+            lanes_seen=purpose.lanes_seen,
             continues=purpose.continues,
         )
         sdk = SdkMetadata(

@@ -1,5 +1,6 @@
 """Takes back the upload of a call that ends without its result."""
 
+import queue
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -35,6 +36,8 @@ class Withdrawals:
         self._transport = transport
         #: An upload whose call has ended, and that may be in a round all the same.
         self._abandoned: _Abandoned | None = None
+        #: The last file that was uploaded, until a wait for a result succeeds.
+        self._file: _Abandoned | None = None
 
     @contextmanager
     def on_failure(self, timestamp: str, fingerprint: Fingerprint | None = None) -> Iterator[None]:
@@ -51,17 +54,43 @@ class Withdrawals:
             ending.add_note(note)
             raise
 
+    def expect_file(self, timestamp: str, fingerprint: object) -> None:
+        self._file, self._abandoned = _Abandoned(timestamp, fingerprint), None
+
+    @contextmanager
+    def waiting_for_file(self, gives_up: bool) -> Iterator[None]:
+        """Withdraw the last file if this wait is interrupted.
+
+        A wait that times out may be one turn of a polling loop, so the file then stays until the
+        client is closed. `gives_up` is false for a look at the queue that does not wait.
+        """
+        try:
+            yield
+        except queue.Empty:
+            if gives_up and self._file:
+                self._abandoned = self._file
+            raise
+        except KeyboardInterrupt as interruption:
+            if self._file:
+                self._abandoned = self._file
+                interruption.add_note(self._try_to_withdraw(self._file.timestamp)[1])
+            raise
+        self._file = self._abandoned = None
+
+    def close(self) -> None:
+        abandoned, self._abandoned = self._abandoned, None
+        if abandoned:
+            self._try_to_withdraw(abandoned.timestamp)
+
     def counted_already(
         self, fingerprint: Fingerprint, deadline: Deadline
     ) -> tuple[str, UUID] | None:
         """If a call repeats one whose round had closed, return that upload's timestamp and id."""
-        if (abandoned := self._abandoned) is None:
-            return None
-        file_id = self._withdraw(abandoned.timestamp, deadline)
-        self._abandoned = None
-        if file_id and abandoned.fingerprint == fingerprint():
-            return abandoned.timestamp, file_id
-        return None
+        abandoned, file_id = self._abandoned, None
+        if abandoned and abandoned.fingerprint == fingerprint():
+            file_id = self._withdraw(abandoned.timestamp, deadline)
+        self._file = self._abandoned = None  # A new upload replaces one that is still waiting.
+        return (abandoned.timestamp, file_id) if abandoned and file_id else None
 
     def _try_to_withdraw(self, timestamp: str) -> tuple[bool, str]:
         with suppress(FedgroveError, TimeoutError):

@@ -52,6 +52,7 @@ class Basis(Model):
     """What an upload follows. Uploads are combined only if they follow the same result."""
 
     result: UUID | None = Field(None, description="The result that the program received last.")
+    run_number: int | None = Field(None, description="The run in which it found no result yet.")
     lanes_seen: LaneNumber | None = Field(
         None,
         description="On a per-field branch: the last lane that had closed when the program asked "
@@ -142,6 +143,10 @@ class Progress(Run):
     lanes_closed: int
     latest: ResultInfo | None = Field(description="The newest result of the current run.")
     learning: bool = Field(description="The branch's service combines models.")
+
+    @property
+    def latest_lane(self) -> int:
+        return self.latest.lane_number if self.latest else 0
 
 
 class Start(Model):

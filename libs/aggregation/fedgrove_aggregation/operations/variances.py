@@ -28,8 +28,8 @@ class _Site(NamedTuple):
     n: int
     total: Fraction
     squares: Fraction
-    #: The relative precision of its sums, or 0 if they are exact.
-    eps: Fraction
+    #: How far rounding may have moved `deviations`, relative to `squares`.
+    rounding: Fraction
 
     @property
     def mean(self) -> Fraction:
@@ -41,11 +41,8 @@ class _Site(NamedTuple):
 
     @property
     def error(self) -> Fraction:
-        """The possible error of `deviations`, if the site added its records one after another.
-
-        A negative `deviations` shows at least that much rounding.
-        """
-        return max((2 + math.isqrt(self.n)) * self.eps * self.squares, -self.deviations)
+        """The possible error of `deviations`. A negative value shows at least that much."""
+        return max(self.rounding * self.squares, -self.deviations)
 
 
 def pooled_variance(values: Array) -> float:
@@ -80,16 +77,19 @@ def _site(n: int, total: Fraction, squares: Fraction, eps: Fraction) -> _Site:
     def is_exact(value: Fraction, unit: Fraction, precision: Fraction) -> bool:
         return on_a_grid and abs(value) / unit * precision < 2
 
-    term = squares / n
+    # The error of a sum grows with its length, if its terms were added one after another.
+    growth, term = 2 + math.isqrt(n), squares / n
+    rounding = Fraction(0) if is_exact(squares, step**2, eps) else growth * eps
+    total_fits, squares_fit = _fits_single(total, total), _fits_single(squares, squares)
     may_be_single = (
-        (_fits_single(total, total) and not is_exact(total, step, _SINGLE))
-        or (_fits_single(squares, squares) and not is_exact(squares, step**2, _SINGLE))
+        (total_fits and not is_exact(total, step, _SINGLE))
+        or (squares_fit and not is_exact(squares, step**2, _SINGLE))
         # Each square may have been rounded to float32, and then added up in float64.
         or (_fits_single(squares, term / 2) and not is_exact(term, step**2, _SINGLE))
     )
     if eps and may_be_single:
-        return _Site(n, total, squares, max(eps, _SINGLE))
-    return _Site(n, total, squares, Fraction(0) if is_exact(squares, step**2, eps) else eps)
+        rounding = max(rounding, (growth if total_fits and squares_fit else 3) * _SINGLE)
+    return _Site(n, total, squares, rounding)
 
 
 def _fits_single(value: Fraction, size: Fraction) -> bool:

@@ -48,7 +48,7 @@ REMEDIES: dict[Reason, str] = {
 }
 _OUT_OF_STEP = (
     "The sites' calls differ: make the call again at every site, with the same names, shapes, "
-    "types and arguments."
+    "arguments and kinds of number; 4 and 4.0 differ."
 )
 _RESUME = "The round is lost and the run is paused: start it again, and have the leaves upload."
 _GOES_ON = "The round is lost, and the run goes on."

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgrove.archives import require_positional
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
 
@@ -137,6 +138,7 @@ def as_fields(entries: Any) -> dict[Any, Any]:
 
 
 def _field(name: str, value: Any) -> Any:
+    require_positional(name, value)
     is_column = len(getattr(value, "shape", (0,))) == 1 and not isinstance(value, np.ndarray)
     if not (is_column and _dropper(value)):
         return value

@@ -14,15 +14,15 @@ from fedgrove_schema.layout import Array, fixed_name
 _WIDEST = {"b": np.int64, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
 
 
-def summands(values: Mapping[str, Any]) -> dict[str, Array]:
-    if not hasattr(values, "keys"):
+def summands(values: Mapping[Any, Any]) -> dict[str, Array]:
+    """Return a field for each of the values, in their order."""
+    if not hasattr(values, "items"):
         raise InvalidInput(f"Give a dict of numbers or arrays, not a {type(values).__name__}.")
-    arrays = named_arrays(as_fields(values))
+    named = {str(key): value for key, value in values.items()}
+    if len(named) < len(values.keys()):
+        raise InvalidInput("Two of the values have the same name; give each its own.")
+    arrays = named_arrays(as_fields(named))
     return {fixed_name("sum", name): _widened(name, array) for name, array in arrays.items()}
-
-
-def totals(sent: Mapping[str, Array], result: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(fixed_name("sum", "")): result[name] for name in sent}
 
 
 def _widened(name: str, array: Array) -> Array:

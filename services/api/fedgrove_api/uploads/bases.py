@@ -19,9 +19,11 @@ async def basis_of(
     """
     newest, learning = lane.newest, isinstance(lane.branch.service, Learning)
     if newest is None:
-        if declared and declared.result and (is_weighted if learning else declared.continues):
+        run = lane.branch.run_number
+        is_old = declared and (declared.result or declared.run_number not in (None, run))
+        if declared and is_old and (is_weighted if learning else declared.continues):
             raise Conflict(
-                "The upload was left out, because it follows a result of a run that has been "
+                "The upload was left out, because it was made for a run that has been "
                 "stopped; call latest(), and begin the new run from the start.",
                 "earlier_run",
             )
@@ -61,6 +63,12 @@ async def _is_gone(lane: OpenLane, newest: Newest) -> bool:
     return bool(await lane.transaction.sql.fetchval(query, newest.id))
 
 
+async def _needs_every_leaf(lane: OpenLane) -> bool:
+    query = "SELECT count(*) FROM leaves WHERE branch_id = $1 AND token_hash IS NOT NULL"
+    leaves: int = await lane.transaction.sql.fetchval(query, lane.branch.id)
+    return leaves <= lane.branch.service.files_per_aggregation
+
+
 async def _infer(lane: OpenLane, newest: Newest, leaf_id: UUID, is_weighted: bool) -> int | None:
     """Take the newest round of this run that the leaf was in or has fetched as its basis."""
     history = await one_row(
@@ -72,7 +80,8 @@ async def _infer(lane: OpenLane, newest: Newest, leaf_id: UUID, is_weighted: boo
             fetched_at > was_in.created_at AND fetched_lane < was_in.number
                 AND (was_in.basis = 0 OR told_lane > 0) AS holds_another,
             newest.lost OR newest.expires_at <= now() AS is_gone,
-            newest.finished_at < now() - $5 * interval '1 s' AS is_old
+            newest.finished_at < now() - $5 * interval '1 s' AS is_old,
+            leaves.created_at > newest.closed_at AS is_new
         FROM leaves JOIN lanes newest ON newest.id = $4
         LEFT JOIN lanes fetched
             ON (fetched.branch_id, fetched.run_number, fetched.number) = ($1, $2, fetched_lane)
@@ -86,18 +95,27 @@ async def _infer(lane: OpenLane, newest: Newest, leaf_id: UUID, is_weighted: boo
         """,
         *(lane.branch.id, lane.branch.run_number, leaf_id, newest.id, CATCH_UP_S),
     )
-    if isinstance(lane.branch.service, Learning):
-        if history["holds_another"]:
-            return None
-        is_excused = history["is_gone"] and not is_weighted
-    else:
+    service = lane.branch.service
+    if isinstance(service, Learning) and history["holds_another"]:
+        return None
+    if history["basis"] == newest.number:
+        return newest.number
+    if not isinstance(service, Learning):
         # A leaf that was away when a question was answered has come back with a new one.
         was_away = history["is_old"] and history["told_lane"] <= history["basis"]
-        is_excused = (
-            was_away or history["is_gone"] or lane.branch.service.files_per_aggregation == 1
-        )
-    if history["basis"] == newest.number or is_excused:
-        return newest.number
+        is_free = history["is_new"] or history["is_gone"] or service.files_per_aggregation == 1
+        if was_away or is_free or await _needs_every_leaf(lane):
+            return newest.number
+    elif history["is_gone"]:
+        if not is_weighted:
+            return newest.number
+        if not service.round_deadline_s and await _needs_every_leaf(lane):
+            # Left out, it would wait for a result that cannot come without it.
+            raise Conflict(
+                "The upload was not trained on the run's current model, which has expired; have an "
+                "operator raise results_expiry_time_s, or send it once with a weighting of 0.",
+                "model_expired",
+            )
     # Leaves that have seen no result make rounds among themselves, until the others move on.
     others_moved_on = newest.basis or (lane.members and lane.basis)
     return None if history["basis"] or others_moved_on else 0
