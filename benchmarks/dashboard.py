@@ -85,10 +85,10 @@ def _pages(stack: LocalStack, operator: Operator) -> Iterator[tuple[str, str, st
     with Client(operator.create_leaf(branch, "site").model_dump(mode="json")) as client:
         operator.set_run(branch, "start")
         with contextlib.suppress(RoundRefused):
-            client.exchange(bundle(table))
+            client.exchange(bundle(table, min_count=1))
         operator.assign(branch, {each.name: each.suggested for each in operator.fields(branch)})
         operator.set_run(branch, "start")
-        client.exchange(bundle(table))
+        client.exchange(bundle(table, min_count=1))
     last = client.last_result.aggregation_id
     for name, part in [("run", ""), ("fields", "/fields"), ("a result", f"/rounds/{last}")]:
         yield "2,000 fields", name, f"/branches/{branch}{part}"
