@@ -12,6 +12,8 @@ from tests.support.command import FEDGROVE
 from tests.support.federation import data
 from tests.support.visitor import Visitor
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def printed_link(folder):

@@ -23,6 +23,8 @@ from tests.support.pages import code_blocks
 from tests.support.visitor import Visitor
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 #: Keeps Caddy to its one loopback port.
 CONFINED = f"""{{
     admin off

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.pages import ROOT
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 UV = Path(sys.executable).with_name("uv")
 

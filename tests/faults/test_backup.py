@@ -17,7 +17,7 @@ from tests.support.replica import answers
 from tests.support.servers import BUCKET, objects, s3, sql
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 WORKLOAD = replace(FEDOPT, values=1_000_000)
 

@@ -17,6 +17,8 @@ from tests.faults.conftest import SETTINGS
 from tests.support.servers import BUCKET, objects, s3
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SHORT_RUN = (
     ("kill api", "duplicate messages", "freeze minio", "kill expiry-sweeper", "pause runs"),
     ("kill postgres", "kill minio", "cut transfers with api", "wipe the broker"),
@@ -25,7 +27,6 @@ SHORT_RUN = (
 )
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_short_chaos_run_loses_nothing(stack, tmp_path):
     by_name = {fault.name: fault for fault in FAULTS}
@@ -162,7 +163,6 @@ PLANTED_AMONG_SLIPS = {
 }
 
 
-@pytest.mark.slow
 def test_the_checker_finds_each_fault_planted_among_slips(stack, gates, tmp_path):
     workloads = [replace(each[0], name=kind) for kind, each in PLANTED_AMONG_SLIPS.items()]
     with (

@@ -19,6 +19,8 @@ from tests.support.servers import objects, settings_of, sql
 from tests.support.sockets import opened, ticket_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 WORKLOAD = replace(FEDOPT, leaves=(("exchange", 1), ("exchange", 3)))
 RESULT = ("UPDATE ON lanes", "OLD.status = 'pending' AND NEW.status = 'complete'")
 # A method frame of four bytes and an ack's nine, which begins with basic.ack's numbers, 60 and 80.

@@ -14,6 +14,8 @@ from tests.support.servers import BUCKET, local_copy, objects, s3, sql
 from tests.support.sockets import opened, ticket_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ADAM = {"current": "fedopt", "server_optimizer": {"name": "adam", "learning_rate": 0.1}}
 HARMS = {
     "missing": None,

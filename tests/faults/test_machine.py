@@ -18,7 +18,7 @@ from tests.support.replica import answers
 from tests.support.servers import descendants
 from tests.support.waiting import START_S, eventually
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from tests.support.replica import Replica
 from tests.support.servers import BUCKET, s3, sql
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MIGRATIONS = sorted(
     p.stem for p in Path(fedgrove_backend.__file__).parent.rglob("migrations/*.sql")
 )

@@ -3,8 +3,12 @@
 import io
 from uuid import uuid4
 
+import pytest
+
 from tests.support.servers import BUCKET, s3, sql
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_scan_waits_for_no_object_that_it_has_already_condemned(stack, gates):

@@ -13,6 +13,8 @@ from tests.support.federation import Leaf, api, failure, load, npz
 from tests.support.proxy import Cut
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 _EXAMPLE_HOST = 'host="https://fedgrove.example.org"'
 
 

@@ -4,11 +4,14 @@ import asyncio
 import random
 
 import numpy as np
+import pytest
 
 from tests.faults import broker
 from tests.support.federation import load, npz
 from tests.support.servers import sql
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_rounds_go_on_and_the_events_are_published_later(stack, federation, cluster):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
+import pytest
 
 from fedgrove_local.background import background_stack
 from fedgrove_local.folder import DataFolder
@@ -20,6 +21,8 @@ from tests.support.command import Command
 from tests.support.federation import Federation, npz
 from tests.support.servers import descendants
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 NAMES = {"postgres", "rabbitmq", "minio", "api", "aggregator", "notifier", "expiry-sweeper"}
 

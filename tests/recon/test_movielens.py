@@ -10,6 +10,8 @@ import pytest
 from examples import movielens_fedrecon as example
 from tests.support.outside import outside_data
 
+pytestmark = pytest.mark.slow
+
 _RNG = np.random.default_rng(0)
 TABLE = [
     (user, 3 * item + 1, _RNG.integers(1, 6))

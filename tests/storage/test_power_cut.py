@@ -11,6 +11,8 @@ from fedgrove_local import ports
 from fedgrove_local.background import background_stack
 from tests.support.federation import Federation, npz
 
+pytestmark = pytest.mark.slow
+
 #: In parts, in a file of its own, and within its metadata.
 SIZES = (5_000_000, 250_000, 10)
 

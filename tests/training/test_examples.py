@@ -12,6 +12,8 @@ from fedgrove_local.simulation import Simulation
 from tests.support.outside import outside_data
 from tests.support.pages import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def example(stack, monkeypatch, capsys):

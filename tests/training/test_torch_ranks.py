@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.federation import in_parallel, npz
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 
 SITE = """
