@@ -98,7 +98,12 @@ def test_no_json_within_a_string_gets_a_server_error(federation):
     leaf, model = branch.leaves[0], npz(np.ones(1))
     ids = {"leaf_id": leaf.id, "branch_id": branch.id, "tree_id": branch.tree_id}
     lane = st.integers(0, 2**63) | _JSON
-    sdk = _some_of(trained_on=lane, joined_after=lane, buffers=st.lists(_TEXT) | _JSON)
+    basis = _some_of(
+        result=st.uuids().map(str) | _JSON, run_number=lane, lanes_seen=lane, continues=_JSON
+    )
+    sdk = _some_of(
+        basis=basis, label=_TEXT, min_sites=lane, awaited=_JSON, buffers=st.lists(_TEXT) | _JSON
+    )
 
     @settings(max_examples=50 * SCALE, phases=[Phase.generate])
     @given(_some_of(timestamp=_JSON, file_size=_JSON, kind=_TEXT, fedgrove=sdk), _JSON)
