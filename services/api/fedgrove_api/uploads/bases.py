@@ -18,16 +18,21 @@ async def basis_of(
     The number is 0 for an upload that follows no result.
     """
     newest, learning = lane.newest, isinstance(lane.branch.service, Learning)
+    continues = bool(declared and declared.continues)
     if newest is None:
-        run = lane.branch.run_number
-        is_old = declared and (declared.result or declared.run_number not in (None, run))
-        if declared and is_old and (is_weighted if learning else declared.continues):
+        if (
+            declared
+            and _is_for_another_run(lane, declared)
+            and (is_weighted if learning else continues)
+        ):
             raise Conflict(
                 "The upload was left out, because it was made for a run that has been "
                 "stopped; call latest(), and begin the new run from the start.",
                 "earlier_run",
             )
         return 0
+    if not (learning or continues) and lane.branch.service.files_per_aggregation == 1:
+        return newest.number  # A question that is answered alone cannot be late.
     if declared is None:
         return await _infer(lane, newest, leaf_id, is_weighted)
     if learning:
@@ -36,7 +41,7 @@ async def basis_of(
         is_current = declared.result == newest.id or (
             not is_weighted and await _is_gone(lane, newest)
         )
-    elif declared.continues:
+    elif continues:
         is_current = declared.result == newest.id
     else:
         is_current = await _asks_anew(lane, newest, leaf_id, declared)
@@ -49,10 +54,13 @@ async def outsiders(lane: OpenLane, newest: Newest, leaf_ids: set[UUID]) -> set[
     return leaf_ids - {row[0] for row in await lane.transaction.sql.fetch(query, newest.id)}
 
 
+def _is_for_another_run(lane: OpenLane, declared: Basis) -> bool:
+    """Return whether a basis is not the start of this run, which has no result yet."""
+    return declared.result is not None or declared.run_number not in (None, lane.branch.run_number)
+
+
 async def _asks_anew(lane: OpenLane, newest: Newest, leaf_id: UUID, declared: Basis) -> bool:
     """Return whether a per-field upload is for a new question, and not late for the last one."""
-    if lane.branch.service.files_per_aggregation == 1:
-        return True
     # A call that arrives while a lane is being combined began before that lane had a result.
     seen = newest.number - newest.is_pending if declared.lanes_seen is None else declared.lanes_seen
     return seen >= newest.number or not await outsiders(lane, newest, {leaf_id})
@@ -103,8 +111,7 @@ async def _infer(lane: OpenLane, newest: Newest, leaf_id: UUID, is_weighted: boo
     if not isinstance(service, Learning):
         # A leaf that was away when a question was answered has come back with a new one.
         was_away = history["is_old"] and history["told_lane"] <= history["basis"]
-        is_free = history["is_new"] or history["is_gone"] or service.files_per_aggregation == 1
-        if was_away or is_free or await _needs_every_leaf(lane):
+        if was_away or history["is_new"] or history["is_gone"] or await _needs_every_leaf(lane):
             return newest.number
     elif history["is_gone"]:
         if not is_weighted:
