@@ -4,12 +4,13 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from numbers import Real
+from numbers import Number, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedgrove import ml_types
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.archive import npy
 from fedgrove_schema.archive.reader import ArchiveReader, Entry
@@ -68,9 +69,13 @@ def _array(name: object, value: Any) -> Array:
         raise InvalidInput(f"The field {name!r} has masked values; fill them or leave them out.")
     require_positional(name, value)
     try:
-        array = np.asarray(value)
+        array = ml_types.widened(np.asarray(value))
         npy.check_dtype(array.dtype)
     except BadArchive as fault:
+        if array.dtype.hasobject and not array.ndim and not isinstance(value, Number | np.ndarray):
+            raise InvalidInput(
+                f"The field {name!r} is a {type(value).__name__}, not an array; leave it out."
+            ) from None
         raise InvalidInput(f"The field {name!r} {fault}.") from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInput(f"The field {name!r} is not an array: {error}") from None

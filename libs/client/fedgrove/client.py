@@ -2,18 +2,19 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, get_args, overload
+from typing import Any, Self, get_args
 from uuid import uuid4
 
 import numpy as np
 
 from fedgrove import archives
 from fedgrove._http.transport import Call, Deadline, Transport
-from fedgrove.archives import Archive, Weights
+from fedgrove.archives import Archive
+from fedgrove.array_models import ArrayModel, flat_entries
 from fedgrove.config import APIConfig, Credentials, RunConfig, StrPath
 from fedgrove.errors import InvalidInput, ResultExpired, ServerError
 from fedgrove.notices import ResultQueue
@@ -98,37 +99,15 @@ class Client:
         self._rounds.withdrawals.close()
         self._transport.close()
 
-    @overload
     def exchange(
         self,
-        weights: Mapping[str, Any],
+        weights: Any,
         weighting: float | None = None,
         *,
         timeout: float | None = None,
-        buffers: Collection[str] = (),
+        buffers: str | Iterable[str] = (),
         label: object = None,
-    ) -> dict[str, Array]: ...
-
-    @overload
-    def exchange(
-        self,
-        weights: Sequence[Any],
-        weighting: float | None = None,
-        *,
-        timeout: float | None = None,
-        buffers: Collection[str] = (),
-        label: object = None,
-    ) -> list[Array]: ...
-
-    def exchange(
-        self,
-        weights: Weights,
-        weighting: float | None = None,
-        *,
-        timeout: float | None = None,
-        buffers: Collection[str] = (),
-        label: object = None,
-    ) -> list[Array] | dict[str, Array]:
+    ) -> Any:
         """Upload, wait for the round, and return its result in the same structure.
 
         An update that was not trained on the run's current model is left out: that model is
@@ -136,31 +115,27 @@ class Client:
         its upload back.
 
         Args:
-            weights: A list of arrays, or a dict of them.
+            weights: Arrays in dicts, lists and tuples, which may be nested, or any JAX pytree.
             weighting: This leaf's share in a mean, usually its number of examples.
             timeout: Seconds to wait. Left out, the wait ends when the upload expires.
             buffers: The fields that `maml` and `fedopt` must average and never step, such as a
-                running variance. A list's fields are named `layer_0`, `layer_1` and so on.
+                running variance. It takes names, their parents and patterns. A list's fields are
+                named `layer_0`, `layer_1` and so on, and nested keys are joined with dots.
             label: What the upload is for. Uploads with different labels are never combined.
 
         Raises:
             RoundRefused, RunBlocked, UploadRejected, UploadDropped, TimeoutError
         """
-        deadline, arrays = Deadline(timeout), archives.named_arrays(weights)
-        if unknown := [name for name in buffers if name not in arrays]:
-            raise InvalidInput(f"`buffers` names {unknown[0]!r}, which is not one of the fields.")
-        seen = (
-            None if self._rounds.at_start.learning else self._rounds.progress(deadline).latest_lane
-        )
-        purpose = Purpose("exchange", as_label(label), buffers, lanes_seen=seen)
+        deadline, learning = Deadline(timeout), self._rounds.at_start.learning
+        model = ArrayModel(weights, self if learning else None)
+        arrays, marked = model.fields(), model.buffers(buffers)
+        seen = None if learning else self._rounds.progress(deadline).latest_lane
+        purpose = Purpose("exchange", as_label(label), marked, lanes_seen=seen)
         had_result = self.last_result is not None
         result, info = self._exchange(Archive(arrays, weighting), purpose, deadline)
         if info.stale:
             warn_stale(learning=True, had_result=had_result)
-        if result.keys() != arrays.keys():  # Only a stale upload's layout can have gone unchecked.
-            raise InvalidInput("The round's result has other fields than this leaf's model.")
-        ordered = {name: result[name] for name in arrays}
-        return ordered if isinstance(weights, Mapping) else list(ordered.values())
+        return model.exchanged(result)
 
     def sum(
         self, values: Mapping[Any, Any], *, label: object = None, timeout: float | None = None
@@ -181,20 +156,21 @@ class Client:
         result, _ = self._exchange(Archive(fields, None, "federated_analytics"), purpose, deadline)
         return dict(zip(values.keys(), (result[name] for name in fields), strict=True))
 
-    def latest(
-        self, *, wait: bool = False, timeout: float | None = None
-    ) -> list[Array] | dict[str, Array] | None:
+    def latest(self, *, like: Any = None, wait: bool = False, timeout: float | None = None) -> Any:
         """Return the run's newest result, for a leaf that joins or restarts in mid-run.
 
         `last_result.round` is then its round. With no result yet this returns None. A model
         outlasts its expiry, but another result raises `ResultExpired`, as a deleted one does. In
         both cases `wait` waits for the next instead.
+
+        Layers come as a list, and other fields as a flat dict. With `like`, a model as `exchange`
+        takes it, the result has that model's structure and dtypes.
         """
 
         def usable(progress: Progress) -> bool:
             return not wait or bool(progress.latest and not progress.latest.expired)
 
-        deadline = Deadline(timeout)
+        deadline, model = Deadline(timeout), None if like is None else ArrayModel(like, self)
         progress = self._rounds.await_progress(usable, "the next result", deadline)
         if (info := progress.latest) is None:
             self._rounds.start_afresh(progress.run_number)
@@ -204,9 +180,10 @@ class Client:
         except ResultExpired:
             if self._rounds.progress(deadline).latest == info:
                 raise
-            return self.latest(wait=wait, timeout=deadline.left_s)  # A newer model has replaced it.
+            # A newer model has replaced it.
+            return self.latest(like=like, wait=wait, timeout=deadline.left_s)
         self.queue.skip(str(info.aggregation_id))
-        return archives.as_given(arrays)
+        return model.resumed(arrays) if model else archives.as_given(arrays)
 
     @property
     def last_result(self) -> ResultInfo | None:
@@ -226,9 +203,9 @@ class Client:
         call = Call("GET", f"/config/branch/{self.branch_id}")
         return self._transport.data(call, dict[str, Any])
 
-    def save_weights(self, file_path: StrPath, weighting: float, parameters: Weights) -> str:
+    def save_weights(self, file_path: StrPath, weighting: float, parameters: Any) -> str:
         """Save a model for `file_upload`, and return the path, which ends in `.npz`."""
-        arrays = archives.named_arrays(parameters)
+        arrays = ArrayModel(parameters).fields()
         return Archive(arrays, weighting, "federated_learning").save(Path(file_path))
 
     def save_fields(
@@ -244,7 +221,7 @@ class Client:
             raise InvalidInput(f"`kind` must be {' or '.join(get_args(PayloadKind))}.")
         if weighting is None and kind == "federated_analytics":
             weighting = 0.0
-        named = archives.named_arrays(as_fields(entries))
+        named = archives.named_arrays(as_fields(flat_entries(entries)))
         arrays = {name: np.atleast_1d(each) for name, each in named.items()}
         return Archive(arrays, weighting, kind).save(Path(file_path))
 

@@ -12,6 +12,10 @@ class InvalidInput(FedgroveError, ValueError):
     """An argument or a file is not usable. No values were sent."""
 
 
+class MissingExtra(FedgroveError, ModuleNotFoundError):
+    """An optional library is not installed. The message gives the command that installs it."""
+
+
 class Unreachable(FedgroveError, ConnectionError):
     """The server did not answer, for as long as it was worth trying."""
 
@@ -66,6 +70,10 @@ class RoundRefused(FedgroveError):
 
 class StaleUpdateWarning(UserWarning):
     """The upload did not follow the newest result, so it was left out of the round."""
+
+
+class LocalStateWarning(UserWarning):
+    """A site resumed in mid-run without the layers that it trains for itself."""
 
 
 class AnalyticsWarning(UserWarning):

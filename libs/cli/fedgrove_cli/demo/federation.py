@@ -52,7 +52,8 @@ def _join(operator: Operator, count: int) -> list[Client]:
 
 
 def _exchange(client: Client, model: Layers, weighting: int) -> Layers:
-    return client.exchange(model, weighting, timeout=60)
+    result: Layers = client.exchange(model, weighting, timeout=60)
+    return result
 
 
 def is_average(result: Layers, updates: list[Layers]) -> bool:
