@@ -67,7 +67,7 @@ def main() -> None:
 def _explained(error: Exception) -> str | None:
     """Return one line for a failure that is not a bug."""
 
-    if isinstance(error, ModuleNotFoundError) and not find_spec("fastapi"):
+    if type(error) is ModuleNotFoundError and not find_spec("fastapi"):
         return "This command needs the server's parts: pip install 'fedgrove[server]'."
     if isinstance(error, ServerError) and error.status == 422:
         return settings.with_options(str(error))

@@ -11,7 +11,7 @@ from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
 from fedgrove_cli.output import at_most, cell, fail, print_json, report, show
-lazy from fedgrove import Operator
+lazy from fedgrove import Operator, result_files
 lazy from fedgrove.rounds import as_id
 lazy from fedgrove_schema.operator_api import Aggregation
 
@@ -56,11 +56,19 @@ def download(
     branch: BranchName,
     result_id: ResultId = None,
     number: Round = None,
-    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Left out, ID.npz.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="It ends in .npz or .safetensors. Left out, ID.npz."),
+    ] = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Save a result as an .npz file."""
+    """Save a result as an .npz or .safetensors file.
+
+    A file named adapter_model.safetensors gets the names under which peft saves an adapter.
+    """
+    if out:
+        result_files.check_name(out)  # A bad name is the first thing to report.
     operator, found = open_branch(data_dir, branch)
     chosen = _choose(operator, found.id, result_id, number)
     path = out or Path(f"{chosen}.npz")

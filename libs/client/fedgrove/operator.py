@@ -9,12 +9,12 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
-from fedgrove import archives
+from fedgrove import archives, result_files
 from fedgrove._http import transfers
 from fedgrove._http.transport import Call, Transport
 from fedgrove.config import APIConfig, StrPath, read_json_object
 from fedgrove.errors import InvalidInput
-from fedgrove.rounds import as_id
+from fedgrove.rounds import Keep, as_id
 from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, Member, Role, SignInLink
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array
@@ -177,15 +177,15 @@ class Operator:
 
     def result(self, branch_id: Id, aggregation_id: Id) -> list[Array] | dict[str, Array]:
         """Return an unexpired or kept result: layers as a list, and any other fields by name."""
-        read = partial(transfers.receive, keep=archives.read_arrays)
-        return archives.as_given(self._transport.send(_result(branch_id, aggregation_id), read)[1])
+        call = _result(branch_id, aggregation_id)
+        return archives.as_given(self._fetch(call, archives.read_arrays))
 
     def download(self, branch_id: Id, aggregation_id: Id, path: StrPath) -> None:
-        """Save an unexpired or kept result as an `.npz` file."""
-        save = partial(archives.save_verified, path=Path(path))
-        self._transport.send(
-            _result(branch_id, aggregation_id), partial(transfers.receive, keep=save)
-        )
+        """Save an unexpired or kept result as an `.npz` or `.safetensors` file, as `path` says.
+
+        A file named `adapter_model.safetensors` gets the names under which peft saves an adapter.
+        """
+        result_files.save(Path(path), partial(self._fetch, _result(branch_id, aggregation_id)))
 
     def keep_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
         """Keep a result past its expiry, as a run's last model is, until it is deleted."""
@@ -232,6 +232,9 @@ class Operator:
 
     def revoke_key(self, key_id: Id, account_id: Id | None = None) -> None:
         self._delete(f"{self._of(account_id)}/keys/{as_id(key_id)}")
+
+    def _fetch[T](self, call: Call, keep: Keep[T]) -> T:
+        return self._transport.send(call, lambda response: transfers.receive(response, keep))[1]
 
     def _of(self, account_id: Id | None) -> str:
         return f"/accounts/{self.account().id if account_id is None else as_id(account_id)}"

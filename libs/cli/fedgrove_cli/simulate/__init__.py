@@ -9,6 +9,7 @@ import typer
 from fedgrove_cli import settings
 from fedgrove_cli.options import DataDir
 from fedgrove_cli.output import fail
+lazy from fedgrove import result_files
 lazy from fedgrove_cli.simulate import copies
 lazy from fedgrove_local.simulation import Simulation, service_for
 
@@ -32,7 +33,10 @@ def simulate(
     further: settings.Further = None,
     model_config: settings.ModelConfig = None,
     out: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Save the last result in this .npz file.")
+        Path | None,
+        typer.Option(
+            dir_okay=False, help="Save the last result in this .npz or .safetensors file."
+        ),
     ] = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -48,6 +52,7 @@ def simulate(
     chosen = service_for(leaves, settings.with_further({"current": service, **pacing}, further))
     shared = settings.read_model_config(model_config)
     if out:  # A bad path should fail now, and not after an hour of training.
+        result_files.check_name(out)
         out.parent.mkdir(parents=True, exist_ok=True)
     if not data_dir:
         typer.echo("Starting PostgreSQL, RabbitMQ, MinIO and the services...", err=True)
