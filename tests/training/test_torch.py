@@ -5,11 +5,11 @@ import copy
 import pytest
 
 from fedgrove import InvalidInput
-from tests.support.federation import in_parallel
 from tests.training.sites import fedopt
 
 torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 from fedgrove.torch import exchange, resume  # noqa: E402
+from tests.training.torch_sites import convolution, distinct, filled, together  # noqa: E402
 
 nn = torch.nn
 
@@ -17,29 +17,6 @@ nn = torch.nn
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def filled(module, value):
-    for tensor in module.state_dict().values():
-        tensor.copy_(torch.full(tensor.shape, value))
-    return module
-
-
-def convolution(value):
-    return filled(nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3)), value)
-
-
-def together(clients, models, weightings=(1, 1), **options):
-    def send(client, model, weighting):
-        return exchange(client, model, weighting, timeout=60, **options)
-
-    return in_parallel(send, clients, models, weightings[: len(clients)])
-
-
-def distinct(state):
-    """Return the one value that each tensor is filled with."""
-    state = state.state_dict() if isinstance(state, nn.Module) else state
-    return {name: tensor.cpu().float().unique().item() for name, tensor in state.items()}
 
 
 def test_a_module_is_loaded_in_place(federation):
@@ -171,7 +148,8 @@ def adapted(value):
 
 
 @pytest.mark.parametrize(
-    "only", ["*lora_*", ["0.lora_A", "0.lora_B"], lambda _, tensor: tensor.requires_grad]
+    "only",
+    ["trainable", "*lora_*", ["0.lora_A", "0.lora_B"], lambda _, tensor: tensor.requires_grad],
 )
 def test_only_the_chosen_tensors_leave_the_site(federation, only):
     branch = federation(2)

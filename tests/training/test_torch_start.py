@@ -38,8 +38,9 @@ def test_a_site_on_another_frozen_base_gets_an_error_also_in_mid_run(federation)
     in_parallel(lambda c, m: exchange(c, m, 1, only="adapter", timeout=60), clients[:2], models)
     with pytest.raises(InvalidInput, match="frozen parameters"):
         resume(clients[2], network(base=1), only="adapter")
-    assert resume(clients[2], network(adapter=1), only="adapter") == 1
-    assert resume(clients[2], network(base=1), only="adapter", compare=False) == 1
+    options = {"only": "adapter", "restored": True}
+    assert resume(clients[2], network(adapter=1), **options) == 1
+    assert resume(clients[2], network(base=1), compare=False, **options) == 1
 
 
 def test_the_site_that_came_first_can_be_corrected_and_a_new_run_begins_afresh(federation):

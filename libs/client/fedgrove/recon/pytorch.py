@@ -7,12 +7,15 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
 
+from fedgrove.extras import importing
 from fedgrove.recon.batches import Batch
 from fedgrove.recon.losses import Loss, paired
 from fedgrove.recon.model import GLOBAL_GENERATOR, ReconstructionModel, Weights
 from fedgrove_schema.layout import Array
+
+with importing("torch", "fedgrove.recon.pytorch"):
+    import torch
 
 
 class TorchModel(ReconstructionModel):
