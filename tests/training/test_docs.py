@@ -52,7 +52,7 @@ def test_the_pytorch_page(torch, federation, operator, tmp_path, monkeypatch):
     exec(leaf + state_dict, trained := {})
     exec(leaf, restarted := {})
     assert restarted["done"] == 6
-    operator.download(branch.id, next(operator.aggregations(branch.id)).id, "model.npz")
+    operator.download(branch.id, next(operator.aggregations(branch.id)).id, "model.safetensors")
     exec(leaf.partition("client =")[0] + load, loaded := {})
     for other in (restarted, loaded):
         torch.testing.assert_close(other["model"].state_dict(), trained["model"].state_dict())
