@@ -69,6 +69,7 @@ def test_a_downloaded_adapter_is_the_sites_model(
     torch, peft, transformers, small_bert, federate, tmp_path, method, settings
 ):
     def base():
+        torch.manual_seed(0)  # Not every method trains the head, which starts at random.
         return transformers.AutoModelForSequenceClassification.from_pretrained(small_bert)
 
     config = getattr(peft, f"{method}Config")(task_type="SEQ_CLS", **settings)
