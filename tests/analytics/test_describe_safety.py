@@ -65,7 +65,7 @@ def test_sites_that_store_a_code_in_different_types_agree_on_it():
     columns = [
         np.ones(10, "f4"),
         np.ones(10, bool),
-        ["1.0", " 1", "TRUE", "True", Decimal("1.00")] * 2,
+        ["1", " 1", "TRUE", "True", Decimal("1.00")] * 2,
         pd.Series([1] * 10 + [None], dtype="category"),
         pl.Series(["1"] * 10 + [None], dtype=pl.Categorical),
     ]
@@ -197,7 +197,7 @@ def test_only_the_named_columns_are_read_and_their_order_is_each_sites_own():
     [
         ({"x": [1, "?"]}, {}, "'x' holds '\\?'.*`categories`"),
         ({"x": [1, math.inf]}, {}, "infinite"),
-        ({"x": [np.timedelta64(3, "D"), None]}, {}, "not a number"),
+        ({"x": [np.timedelta64(3, "D"), 3]}, {}, "holds 3 among durations"),
         ({}, {}, "nothing to describe"),
         ([1, 2], {}, "not a table"),
         (iter([USUAL]), {}, "give a function"),

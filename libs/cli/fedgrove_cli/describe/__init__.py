@@ -1,11 +1,8 @@
 """`fedgrove describe`: pooled statistics from a site's file."""
 
-import csv
 import warnings
-from enum import StrEnum
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -14,17 +11,12 @@ from fedgrove_cli.output import fail, print_json, report
 lazy from fedgrove import AnalyticsWarning, Client
 lazy from fedgrove.analytics import job
 lazy from fedgrove.analytics.question import Question
-lazy from fedgrove.tables import files
-lazy from fedgrove_cli.describe import pictures, rehearsal
+lazy from fedgrove.tables import read_table
+lazy from fedgrove_cli.describe import arguments, pictures, rehearsal
 
 app = typer.Typer()
 
 Names = list[str] | None
-
-
-class DecimalMark(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
 
 
 _INTERRUPTED = "\nInterrupted. Run the command again, at every site if they had all begun."
@@ -32,11 +24,15 @@ _INTERRUPTED = "\nInterrupted. Run the command again, at every site if they had 
 
 @app.command()
 def describe(
-    file: Annotated[Path, typer.Argument(dir_okay=False, help="CSV, Excel (.xlsx) or Parquet.")],
+    file: Annotated[
+        Path, typer.Argument(dir_okay=False, help="CSV, Excel, Parquet, Stata, SPSS or SAS.")
+    ],
     credentials: Annotated[
         Path | None, typer.Option(envvar="FEDGROVE_CREDENTIALS", help="The leaf's JSON file.")
     ] = None,
-    columns: Annotated[Names, typer.Option(metavar="A,B", help="The numeric columns.")] = None,
+    columns: Annotated[
+        Names, typer.Option(metavar="A,B", help="The columns of numbers, dates or durations.")
+    ] = None,
     categories: Annotated[
         Names, typer.Option(metavar="A,B", help="The columns to count by category.")
     ] = None,
@@ -63,9 +59,32 @@ def describe(
     ] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet.")] = None,
     decimal: Annotated[
-        DecimalMark | None, typer.Option(help="The decimal mark, if the numbers do not show it.")
+        Literal["point", "comma"] | None,
+        typer.Option(help="The decimal mark, if the numbers do not show it."),
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="A CSV file's, such as cp1250.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The text's, such as cp1250.")] = None,
+    separator: Annotated[
+        str | None, typer.Option(help="The character between cells, or tab or space.")
+    ] = None,
+    date_format: Annotated[
+        str | None, typer.Option(help="How dates are written, such as %d/%m/%Y.")
+    ] = None,
+    not_missing: Annotated[
+        Names,
+        typer.Option(metavar="[COLUMN=]VALUE", help="A value that only looks missing, such as NA."),
+    ] = None,
+    skip_rows: Annotated[
+        Names, typer.Option(metavar="N,N-M", help="Rows that are not records, such as totals.")
+    ] = None,
+    keep_rows: Annotated[
+        Names, typer.Option(metavar="N,N-M", help="Records that look like totals or notes.")
+    ] = None,
+    labels: Annotated[
+        bool, typer.Option(help="Count Stata, SPSS and SAS categories by label, or by code.")
+    ] = True,
+    catalog: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="A SAS table's .sas7bcat file of labels.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would leave the site, and send nothing.")
     ] = False,
@@ -78,11 +97,8 @@ def describe(
     as_json: AsJson = False,
 ) -> None:
     """Pool statistics with the other sites, which run this too. Only the named columns are used."""
-    if not all(map(find_spec, ("charset_normalizer", "matplotlib", "openpyxl", "polars"))):
-        fail("This command needs the libraries that read tables: pip install 'fedgrove[tables]'.")
-
-    counted = _listed(categories)
-    measured = [name for name in _listed(columns) if name not in counted]
+    counted = arguments.listed(categories)
+    measured = [name for name in arguments.listed(columns) if name not in counted]
     if not measured and not counted:
         fail("Name the columns to share, with --columns or --categories; no other is used.")
     if not credentials and not dry_run:
@@ -94,19 +110,34 @@ def describe(
     ):
         fail(f"The log would be written into {log}; choose another file with --log.")
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), arguments.as_options():
         warnings.simplefilter("always", AnalyticsWarning)
         warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
         asked: dict[str, Any] = {
-            "percentiles": [_percentile(each) for each in _listed([percentiles])],
+            "percentiles": [arguments.percentile(each) for each in arguments.listed([percentiles])],
             "categories": counted,
             "bins": bins,
             "exact": exact,
             "min_count": min_count,
         }
         question = Question(**asked)
-        form = files.ReadOptions(_listed(names), sheet, encoding, decimal and decimal.value)
-        table = files.read(file, measured, counted, missing or [], form)
+        table = read_table(
+            file,
+            measured,
+            categories=counted,
+            missing=missing or (),
+            not_missing=not_missing or (),
+            names=arguments.listed(names),
+            sheet=sheet,
+            separator=arguments.SEPARATORS.get((separator or "").lower(), separator),
+            decimal=decimal,
+            date_format=date_format,
+            encoding=encoding,
+            skip_rows=arguments.row_numbers(skip_rows),
+            keep_rows=arguments.row_numbers(keep_rows),
+            labels=labels,
+            catalog=catalog,
+        )
         if dry_run:
             accounts = job.rehearse(table, question)
             return print_json(accounts) if as_json else rehearsal.show(accounts)
@@ -120,16 +151,3 @@ def describe(
                 raise
     report(description.to_dict(), as_json, f"{description}\nWhat this site sent is in {log}.")
     return pictures.save(description, plot) if plot else None
-
-
-def _listed(options: Names) -> list[str]:
-    """Split at commas. A name that has one is put in double quotes."""
-    rows = csv.reader((" ".join(each.split()) for each in options or []), skipinitialspace=True)
-    return [name.strip() for row in rows for name in row if name.strip()]
-
-
-def _percentile(text: str) -> float:
-    try:
-        return float(text.removesuffix("%"))
-    except ValueError:
-        fail(f"The percentile {text!r} is not a number; write them as in 0.5,50,99.5.")

@@ -1,14 +1,17 @@
 """Draws a description's histograms and category counts."""
 
+from datetime import datetime, timedelta
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 lazy from matplotlib import rc_context
 lazy from matplotlib.axes import Axes
+lazy from matplotlib.dates import date2num
 lazy from matplotlib.figure import Figure
 
-from fedgrove.analytics.description import Categories, Description, Numbers, printable
-from fedgrove.errors import InvalidInput
+from fedgrove.analytics.description import Categories, Description, Numbers, Times, printable
+from fedgrove.errors import InvalidInput, MissingExtra
 from fedgrove_system.atomic_files import replacing
 
 _ACROSS, _MOST_BARS = 3, 20
@@ -18,6 +21,8 @@ def check(path: Path, has_panels: bool) -> None:
     """Find what would spoil the picture before the other sites are kept waiting."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InvalidInput(f"The picture's name must end in .png, .svg or .pdf, unlike {path}.")
+    if not find_spec("matplotlib"):
+        raise MissingExtra("--plot needs matplotlib: pip install 'fedgrove[tables]'.")
     if not has_panels:
         raise InvalidInput("--plot draws pooled histograms; give --bins too, at every site.")
 
@@ -46,14 +51,22 @@ def save(description: Description, path: Path) -> None:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
-def _histogram(axes: Axes, column: Numbers) -> None:
+def _histogram(axes: Axes, column: Numbers | Times) -> None:
     assert column.histogram
-    edges, counts = np.array(column.histogram.edges), np.array(column.histogram.counts)
+    edges, counts, unit = np.array(column.histogram.edges), np.array(column.histogram.counts), ""
+    if isinstance(column.min, datetime):
+        edges, unit = date2num(edges), " days"  # type: ignore[no-untyped-call]
+        axes.xaxis_date()
+        axes.tick_params("x", rotation=30)
+    elif isinstance(column.min, timedelta):
+        unit = " days" if edges[-1] - edges[0] > timedelta(days=3) else " hours"
+        edges = (edges / timedelta(**{unit.strip(): 1})).astype(float)
+        axes.set_xlabel(unit.strip())
     widths = np.diff(edges) if edges[-1] > edges[0] else np.ones(1)
     # A merged bin is wider, so it is drawn lower: its area shows its records.
     heights = counts * (widths.min() / widths)
     axes.bar(edges[:-1] + np.diff(edges) / 2, heights, widths, edgecolor="white", linewidth=0.5)
-    axes.set_ylabel(f"records per {widths.min():.3g}")
+    axes.set_ylabel(f"records per {widths.min():.3g}{unit}")
 
 
 def _bars(axes: Axes, column: Categories) -> None:

@@ -34,6 +34,10 @@ def show(accounts: Sequence[dict[str, Any]]) -> None:
 def _brief(key: str, value: Any) -> str:
     if key not in ("bins", "histogram"):
         return json.dumps(value, ensure_ascii=False)
-    shown = [f"{each['count']} up to {each['up_to']:.6g}" for each in value[:_MOST_BINS]]
+    shown = [f"{each['count']} up to {_edge(each['up_to'])}" for each in value[:_MOST_BINS]]
     more = f" and {len(value) - _MOST_BINS:,} more" if value[_MOST_BINS:] else ""
     return f"[{', '.join(shown)}{more}]"
+
+
+def _edge(edge: float | str) -> str:
+    return edge if isinstance(edge, str) else f"{edge:.6g}"

@@ -1,7 +1,7 @@
 """Statistics of records that stay at their sites."""
 
 from fedgrove.analytics.bundles import ColumnStatistics, read_analytics
-from fedgrove.analytics.description import Categories, Description, Histogram, Numbers
+from fedgrove.analytics.description import Categories, Description, Histogram, Numbers, Times
 from fedgrove.errors import AnalyticsWarning
 
 __all__ = [
@@ -11,5 +11,6 @@ __all__ = [
     "Description",
     "Histogram",
     "Numbers",
+    "Times",
     "read_analytics",
 ]

@@ -1,20 +1,25 @@
 """Reads NumPy, pandas, Polars and Arrow tables and columns, without importing their libraries."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
+from itertools import filterfalse
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from fedgrove.analytics import times
+from fedgrove.analytics.times import Kind
 from fedgrove.archives import require_positional
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
 
 _SINGLE_VALUES = (str, bytes, tuple, frozenset, Enum, type(np.ma.masked))
+_NUMERAL = re.compile(r"[-+.,\d]*\d")
 _FLATTEN = "; give it as one list or array of single values."
 
 
@@ -60,7 +65,7 @@ def present(name: str, column: Any) -> tuple[Array, int]:
     drop = _dropper(column)
     size = int(np.prod(getattr(column, "shape", None) or len(column))) if drop else None
     try:
-        values = np.asarray(drop() if drop else column)
+        values = _as_array(drop()) if drop else np.asarray(column)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInput(f"The column {name!r} is not an array: {error}") from None
     if drop and values.ndim > 1:  # A struct column's fields would otherwise be pooled together.
@@ -80,6 +85,12 @@ def present(name: str, column: Any) -> tuple[Array, int]:
     return values, size - values.size
 
 
+def _as_array(column: Any) -> Array:
+    if str(getattr(column, "dtype", "")) in ("Int128", "UInt128"):  # NumPy has no such types.
+        return np.array(column.to_list(), object)
+    return np.asarray(column, "M8[us]" if times.has_zone(column) else None)
+
+
 def _dropper(column: Any) -> Callable[[], Any] | None:
     """Return the method of a masked array, or of Polars, Arrow or pandas, that drops nulls."""
     methods = ("compressed", "drop_nulls", "drop_null", "dropna")
@@ -94,8 +105,21 @@ def _is_present(value: Any) -> bool:
 def numbers(name: str, column: Any, advice: str = "") -> tuple[Array, int]:
     """Return a column's finite numbers, and how many values are missing."""
     values, missing = present(name, column)
+    return _finite(name, values, advice), missing
+
+
+def measurements(name: str, column: Any, advice: str = "") -> tuple[Array, int, Kind]:
+    """Return what `numbers` does, with dates and durations as microseconds, and their kind."""
+    values, missing = present(name, column)
+    if not values.size or times.kind_of(values[0]) is Kind.NUMBERS:
+        return _finite(name, values, advice), missing, Kind.NUMBERS
+    values, kind = times.microseconds(name, values, times.has_zone(column))
+    return values, missing, kind
+
+
+def _finite(name: str, values: Array, advice: str) -> Array:
     if not values.size:
-        return np.empty(0), missing
+        return np.empty(0)
     if values.dtype.kind in "OUST":
         values = _unboxed(name, values, advice)
     if values.dtype.kind not in "biuf":
@@ -108,17 +132,18 @@ def numbers(name: str, column: Any, advice: str = "") -> tuple[Array, int]:
         raise InvalidInput(
             f"The column {name!r} holds an infinite value; correct it, or mark it as missing."
         )
-    return values, missing
+    return values
 
 
 def _unboxed(name: str, values: Array, advice: str) -> Array:
     boxed = values.tolist()
-    for value in boxed:
-        if not isinstance(value, Real | Decimal | np.bool_) or isinstance(value, np.timedelta64):
-            raise InvalidInput(
-                f"The column {name!r} holds {repr(value)[:60]}, which is not a number; correct it "
-                f"or mark it as missing{advice}."
-            )
+    if wrong := list(filterfalse(_is_number, boxed)):
+        # One slip turns a whole column into text, so the slip is the one to name.
+        value = next((each for each in wrong if not _NUMERAL.fullmatch(str(each))), wrong[0])
+        raise InvalidInput(
+            f"The column {name!r} holds {repr(value)[:60]}, which is not a number; correct it or "
+            f"mark it as missing{advice}."
+        )
     try:
         floats = np.array(boxed, np.float64)
     except OverflowError:
@@ -129,6 +154,10 @@ def _unboxed(name: str, values: Array, advice: str) -> Array:
             with suppress(OverflowError):
                 return np.array(list(map(int, boxed)), dtype)
     return floats
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64)
 
 
 def as_fields(entries: Any) -> dict[Any, Any]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedgrove.analytics.times import Kind
 from fedgrove_aggregation.operations.tallies import running_totals
 from fedgrove_schema.layout import Array
 
@@ -25,6 +26,7 @@ class BinCounts(NamedTuple):
     stretches: Sequence[Stretch]
     #: The server merges the bins of each stretch until they hold this many pooled records.
     fewest: int
+    kind: Kind = Kind.NUMBERS
 
     @property
     def edges(self) -> Array:
@@ -42,7 +44,9 @@ class BinCounts(NamedTuple):
         """Return the bins in which the site has values, as people can read them."""
         filled = []
         for stretch, counts in zip(self.stretches, pieces, strict=True):
-            bounds = [None] * stretch.from_start + stretch.edges.tolist()
+            bounds = [None] * stretch.from_start + list(
+                map(self.kind.readable, stretch.edges.tolist())
+            )
             filled += [
                 {"above": bounds[index], "up_to": bounds[index + 1], "count": int(counts[index])}
                 for index in np.flatnonzero(counts).tolist()

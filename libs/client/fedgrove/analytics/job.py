@@ -10,8 +10,8 @@ import numpy as np
 
 from fedgrove.analytics.categorical import describe_categories
 from fedgrove.analytics.counting import BinCounts
-from fedgrove.analytics.description import Categories, Description, Numbers
-from fedgrove.analytics.labels import alike_but_for_case
+from fedgrove.analytics.description import Categories, Description, Numbers, Times
+from fedgrove.analytics.labels import alike_but_for_spelling
 from fedgrove.analytics.messages import Dialogue, Message, Part, counted, pack, unpack
 from fedgrove.analytics.numeric import describe_numbers
 from fedgrove.analytics.question import Question
@@ -21,7 +21,7 @@ from fedgrove_aggregation.services import FIXED
 from fedgrove_schema.layout import Array, fixed_name
 
 #: This must change whenever the rounds do, so that sites with different versions are refused.
-_PROTOCOL = "describe 1"
+_PROTOCOL = "describe 2"
 _SITES = fixed_name("sum", "participants")
 _LONGEST_HEADER = 250
 #: This is 16 MB of counts. A wide table takes more rounds instead of larger uploads.
@@ -76,7 +76,7 @@ def job(table: Any, question: Question) -> Generator[Upload, Result, Description
     sites, step = int(result.fields[_SITES][0]), 1
 
     bins_per_column = _BINS_PER_ROUND // max(len(records.numbers), 1)
-    dialogues: dict[str, Dialogue[Numbers | Categories]] = {
+    dialogues: dict[str, Dialogue[Numbers | Times | Categories]] = {
         name: describe_numbers(name, records.numbers[name], question, bins_per_column)
         if name in records.numbers
         else describe_categories(name, records.categories[name], question)
@@ -145,8 +145,8 @@ def warn_of_withheld(description: Description, min_count: int) -> None:
 
 
 def _warn_of_spellings(column: str, names: list[str]) -> None:
-    """Warn of categories that differ only in case. They stay apart, as genotypes must."""
-    if alike := alike_but_for_case(names):
+    """Warn of categories that differ only in spelling. They stay apart, as codes must."""
+    if alike := alike_but_for_spelling(names):
         warnings.warn(
             f"{alike[0]!r} and {alike[1]!r} in {column!r} are counted apart; if they are one "
             "category, spell it the same way at every site.",

@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 from fedgrove.analytics.labels import label
+from fedgrove.analytics.times import Kind, kind_of, microseconds
 from fedgrove.errors import InvalidInput
 
 #: Columns by name or, in a mapping, each with the categories to count or None to find them.
 type CategoryColumns = Iterable[str] | Mapping[str, Iterable[Any] | None]
 #: A number of equal bins or their edges: for every numeric column or, in a mapping, by column.
-type Bins = int | Sequence[float] | Mapping[str, int | Sequence[float]]
+type Bins = int | Iterable[Any] | Mapping[str, int | Iterable[Any]]
 
 MAX_PERCENTILES = 1001
 #: A histogram's counts travel as one string, and an archive's strings are limited to 64 KiB.
 MAX_BINS = 8000
+
+
+class Edges(list[float]):
+    """A histogram's edges. Those of dates and durations are in microseconds."""
+
+    kind = Kind.NUMBERS
 
 
 class Question:
@@ -40,7 +47,7 @@ class Question:
                 self.categories[str(name)] = sorted(set(map(label, _several(given))))
         #: None stands for every column of the table.
         self.columns = None if columns is None else _names([*_names(columns), *self.categories])
-        self._bins: int | list[float] | dict[str, int | list[float]] | None = None
+        self._bins: int | Edges | dict[str, int | Edges] | None = None
         if isinstance(bins, Mapping):
             self._bins = {str(name): _bins(each) for name, each in bins.items()}
         elif bins is not None:
@@ -55,7 +62,7 @@ class Question:
     def fewest_in_bin(self) -> int:
         return 1 if self.exact else self.min_count
 
-    def bins(self, column: str) -> int | list[float] | None:
+    def bins(self, column: str) -> int | Edges | None:
         return self._bins.get(column) if isinstance(self._bins, dict) else self._bins
 
     def check_against(self, columns: Sequence[str]) -> None:
@@ -112,15 +119,19 @@ def _percentiles(given: float | Iterable[float]) -> list[float]:
     return sorted({float(each) + 0.0 for each in wanted})
 
 
-def _bins(given: Any) -> int | list[float]:
+def _bins(given: Any) -> int | Edges:
     if not isinstance(given, Iterable):
-        bins: int | list[float] = _whole("bins", given, 1)
+        bins: int | Edges = _whole("bins", given, 1)
     else:
-        edges = list(given)
+        edges, kind = list(given), Kind.NUMBERS
+        if edges and kind_of(edges[0]) is not kind:
+            moments, kind = microseconds("bins", np.array(edges, object))
+            edges = moments.tolist()
         finite = all(isinstance(edge, Real) and np.isfinite(float(edge)) for edge in edges)
         if not finite or len(edges) < 2 or any(a >= b for a, b in pairwise(edges)):
             raise InvalidInput("The edges in `bins` must be two or more finite, rising numbers.")
-        bins = [float(edge) + 0.0 for edge in edges]
+        bins = Edges(float(edge) + 0.0 for edge in edges)
+        bins.kind = kind
     if (bins if isinstance(bins, int) else len(bins) - 1) > MAX_BINS:
         raise InvalidInput(f"A histogram can have at most {MAX_BINS:,} bins.")
     return bins

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fedgrove.analytics.columns import named_columns, numbers
+from fedgrove.analytics.columns import measurements, named_columns
 from fedgrove.analytics.labels import label_counts
 from fedgrove.analytics.moments import Moments
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.scales import decimal_places
+from fedgrove.analytics.times import STEPS, Kind, coarsest_step
 from fedgrove.errors import InvalidInput
 from fedgrove_schema.layout import Array
 
@@ -30,6 +31,9 @@ class HeldNumbers:
     high: float = -math.inf
     places: int = 0
     single_precision: bool = True
+    kind: Kind = Kind.NUMBERS
+    #: Dates and durations are all multiples of so many microseconds.
+    step: int = max(STEPS.values())
 
     @property
     def count(self) -> int:
@@ -40,6 +44,8 @@ class HeldNumbers:
         self.low, self.high = min(self.low, ordered[0].item()), max(self.high, ordered[-1].item())
         self.places = decimal_places(ordered, self.places)
         self.single_precision &= ordered.dtype == np.float32
+        if self.kind is not Kind.NUMBERS:
+            self.step = coarsest_step(ordered, self.step)
 
 
 @dataclass
@@ -86,7 +92,13 @@ class Records:
         if odd := chunk.keys() ^ self.columns:
             raise InvalidInput(f"Only some of the chunks have the column {min(odd)!r}.")
         for name, held in self.numbers.items():
-            values, missing = numbers(name, chunk[name], _ADVICE)
+            values, missing, kind = measurements(name, chunk[name], _ADVICE)
+            if values.size and held.count and kind is not held.kind:
+                raise InvalidInput(
+                    f"The column {name!r} holds {held.kind.value} in one chunk and {kind.value} in "
+                    "another; give it one type."
+                )
+            held.kind = kind if values.size else held.kind
             held.missing += missing
             for block in _ordered_blocks(values):
                 held.add(block)
@@ -122,7 +134,7 @@ class Records:
         checksums: Counter[str] = Counter()
         for chunk in self._chunks() if names else ():
             for name, column in named_columns(chunk, names).items():
-                for block in _ordered_blocks(numbers(name, column)[0]):
+                for block in _ordered_blocks(measurements(name, column)[0]):
                     counts[name] += len(block)
                     checksums[name] += _checksum(block)
                     yield name, block

@@ -37,6 +37,19 @@ class Decimals:
 
 
 @dataclass(frozen=True)
+class Multiples:
+    """The multiples of a whole number, as dates are of a day's microseconds."""
+
+    step: int
+
+    def key(self, value: float) -> int:
+        return int(value) // self.step
+
+    def values(self, keys: Array) -> Array:
+        return keys * self.step
+
+
+@dataclass(frozen=True)
 class Floats:
     """Every float of one width. Its bits, read as a sign and a size, are in order already."""
 

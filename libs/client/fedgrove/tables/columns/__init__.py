@@ -1,0 +1,1 @@
+"""Turns the cells of one column into values, missing values or an error that names the row."""

@@ -1,0 +1,85 @@
+"""Collects a column of names or codes, which keep their spelling."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from fedgrove.analytics.labels import label
+from fedgrove.errors import InvalidInput
+from fedgrove.tables.columns import numerals
+from fedgrove.tables.columns.marks import AMONG_NAMES, AMONG_VALUES, Marks
+from fedgrove.tables.columns.notation import Notation
+from fedgrove.tables.sources import Cells, Traits
+
+
+class Category:
+    def __init__(self, name: str, marks: Marks, traits: Traits, notation: Notation) -> None:
+        self._name, self._marks, self._traits, self._notation = name, marks, traits, notation
+        #: Text that seldom repeats is cheaper to keep as a string.
+        self.dtype: pl.DataType = pl.Categorical()
+        self._parts: list[pl.Series] = []
+
+    def add(self, rows: Sequence[int], cells: Cells) -> None:
+        values = cells.values
+        if cells.numbers is not None and cells.numbers.count():
+            values = values.fill_null(_spelled(cells.numbers))
+        if values.dtype in (pl.String, pl.Categorical, pl.Enum):
+            values = values.cast(self.dtype)
+        self._parts.append(values)
+
+    def finish(self) -> pl.Series:
+        values = pl.concat(self._parts or [pl.Series(dtype=self.dtype)])
+        if values.dtype == pl.String:
+            return self._names(values)
+        if values.dtype != pl.Categorical and not self._traits.labels:
+            return self._marks.remove(values)
+        distinct = values.unique().drop_nulls()
+        texts = distinct.cast(pl.String) if values.dtype == pl.Categorical else _spelled(distinct)
+        if (names := self._names(texts)).equals(texts) and values.dtype == pl.Categorical:
+            return values
+        keys = distinct.to_physical()
+        return values.to_physical().replace_strict(keys, names.cast(pl.Categorical), default=None)
+
+    def _names(self, texts: pl.Series) -> pl.Series:
+        names = texts.str.strip_chars()
+        marked = self._marks.match(names)
+        if len(self._marks.numbers):
+            marked |= numerals.in_either(names, "point").is_in(self._marks.numbers.implode())
+        names = names.set(marked.fill_null(False), None)
+        if labels := {label(code): text for code, text in self._traits.labels.items()}:
+            names = names.replace(labels).str.strip_chars()
+            return names.set(self._marks.match(names), None)
+        return names if self._traits.is_typed else self._as_programs_write(names)
+
+    def _as_programs_write(self, names: pl.Series) -> pl.Series:
+        """Undo what writing a column out as text did to it."""
+        bare = names.set(self._marks.match(names, AMONG_VALUES), None)
+        mark = self._notation.decimal.agreed or "point"
+        if bare.count() and all(numerals.fit(each, mark).all() for each in (bare.head(9), bare)):
+            return _codes(bare, mark)
+        usual = [each for each in AMONG_NAMES if each.lower() not in self._marks.kept]
+        if "NA" in usual and (names == "NA").any():
+            self._refuse_unclear_na(bare)
+        return names.set(names.is_in(usual), None)
+
+    def _refuse_unclear_na(self, others: pl.Series) -> None:
+        if others.count() and (self._traits.quotes_na or others.str.contains("^[A-Z]{2}$").all()):
+            mark = f"{self._name}=NA"
+            raise InvalidInput(
+                f"In the column {self._name!r}, 'NA' could be a missing value or a name like "
+                f"{others.drop_nulls().min()!r}; give `missing={mark!r}` or `not_missing={mark!r}`."
+            )
+
+
+def _codes(numbers: pl.Series, mark: str) -> pl.Series:
+    if mark == "comma" and not numbers.str.contains(".", literal=True).any():
+        numbers = numbers.str.replace(",", ".", literal=True)
+    # pandas writes every whole number in this way once a column has a missing value.
+    is_widened = numbers.str.contains(r"^-?(0|[1-9][0-9]*)\.0$").all()
+    return numbers.str.head(-2) if is_widened else numbers
+
+
+def _spelled(numbers: pl.Series) -> pl.Series:
+    distinct = numbers.unique().drop_nulls()
+    names = pl.Series([label(each) for each in distinct.to_numpy()], dtype=pl.String)
+    return numbers.replace_strict(distinct, names, default=None)

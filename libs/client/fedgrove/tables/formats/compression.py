@@ -1,0 +1,84 @@
+"""Opens a file that may be compressed."""
+
+import bz2
+import io
+import lzma
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from compression import zstd
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+from isal import igzip, isal_zlib
+
+from fedgrove.errors import InvalidInput
+
+_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": igzip.open,
+    rb"BZh\d1AY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd": zstd.open,
+}
+_DAMAGE: tuple[Any, ...] = (
+    BadZipFile,
+    EOFError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    lzma.LZMAError,
+    zlib.error,
+    zstd.ZstdError,
+)
+#: A workbook is a ZIP archive too, and has one of these.
+_WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(path.open("rb"))
+            if not file.seekable():  # It is a pipe.
+                file = stack.enter_context(seekable(file))
+            start = file.read(8)
+            file.seek(0)
+            for magic, opener in _OPENERS.items():
+                if re.match(magic, start):
+                    file = stack.enter_context(opener(file))
+            if start.startswith(b"PK\x03\x04"):
+                archive = stack.enter_context(ZipFile(file))
+                if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
+                    file = stack.enter_context(_only_member(path, archive))
+                file.seek(0)
+            yield file
+    except _DAMAGE as error:
+        raise InvalidInput(f"{path} is damaged or cut short ({error}).") from None
+
+
+def seekable(file: IO[bytes]) -> IO[bytes]:
+    """Return a plain file with this content, for a reader that jumps about in it."""
+    if isinstance(file, io.BufferedReader | io.BufferedRandom) and file.seekable():
+        return file
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    shutil.copyfileobj(file, copy)
+    copy.seek(0)
+    return copy
+
+
+def _only_member(path: Path, archive: ZipFile) -> IO[bytes]:
+    members = [
+        each
+        for each in archive.infolist()
+        if not each.is_dir() and not each.filename.startswith("__MACOSX/")
+    ]
+    if len(members) != 1:
+        names = ", ".join(repr(each.filename) for each in members[:5])
+        raise InvalidInput(f"{path} holds {len(members)} files ({names}); unpack the one you want.")
+    try:
+        return archive.open(members[0])
+    except (RuntimeError, NotImplementedError) as error:  # It has a password or a rare method.
+        raise InvalidInput(f"{path} cannot be unpacked here ({error}); unpack it first.") from None
