@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +67,43 @@ def test_a_mistake_is_one_line(cli, tmp_path):
     assert "--columns" in cli.error("describe", "site.csv", "--dry-run")
     told = cli.error("describe", "site.csv", "--dry-run", "--columns=patient")
     assert "Row 2, column 'patient': 'name-0' is not a number" in told
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (SITE + ",1236,\nAnzahl,24,\n", "--skip-rows 26,27"),
+        (SITE.replace(",A", ",Łódź"), "--encoding cp1250"),
+        (SITE.replace(",A", ",DE").replace(",B", ",NA"), "--not-missing ward=NA"),
+    ],
+    ids=["total", "encoding", "NA"],
+)
+def test_an_errors_advice_can_be_typed_as_it_is(cli, tmp_path, content, advice):
+    (tmp_path / "site.csv").write_text(content, "cp1250")
+    command = ["describe", "site.csv", "--dry-run", "--columns=age", "--categories=ward"]
+    assert advice in cli.error(*command)
+    assert cli.json(*command, *shlex.split(advice))[1]["columns"]["age"]["sum"] == 1236
+
+
+def test_dates_and_durations_are_shown_drawn_and_logged_as_such(per_field, cli, tmp_path):
+    (tmp_path / "leaf.json").write_text(json.dumps(per_field(1).leaves[0].credentials))
+    rows = "".join(
+        f"{day}/01/2020 {day}:00:00 {'>=90' if day > 25 else day}\n" for day in range(1, 31)
+    )
+    (tmp_path / "site.txt").write_text(f"seen stay egfr\n{rows}")
+    command = [
+        "describe",
+        "site.txt",
+        "--columns=seen,stay,egfr",
+        "--missing=egfr=>=90",
+        "--bins=2",
+    ]
+    assert 'min "2020-01-01 00:00:00"' in cli(*command, "--dry-run")
+    lines = [
+        each.split()
+        for each in cli(*command, "--credentials=leaf.json", "--plot=a.svg").splitlines()
+    ]
+    assert ["mean", "2020-01-15", "12:00:00"] in lines
+    assert ["mean", "15:30:00"] in lines
+    assert ["egfr", "25", "5", "13"] in [line[:4] for line in lines]
+    assert "records per 14.5 days" in (tmp_path / "a.svg").read_text()

@@ -8,7 +8,7 @@ import pytest
 # None in `sys.modules` makes an import fail as that of a library that is not installed does.
 WITHOUT = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "safetensors", "jax", "ml_dtypes", "fastapi"]))
+sys.modules.update(dict.fromkeys(["torch", "safetensors", "jax", "ml_dtypes", "fastapi", "polars"]))
 """
 
 
@@ -28,6 +28,12 @@ def test_downloading_without_safetensors():
     done = run(program, "result", "download", "study", "--out", "m.safetensors")
     assert done.returncode == 1
     assert done.stderr.endswith("needs safetensors: pip install 'fedgrove[safetensors]'.\n")
+
+
+def test_describing_without_the_libraries_that_read_tables():
+    program = "from fedgrove_cli.main import main; main()"
+    done = run(program, "describe", "site.csv", "--columns", "age", "--dry-run")
+    assert done.stderr == "Error: Reading a table needs polars: pip install 'fedgrove[tables]'.\n"
 
 
 def test_a_nested_model_needs_no_framework(federation):

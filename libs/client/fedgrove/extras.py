@@ -1,19 +1,14 @@
 """Turns a missing optional library into an error that says how to install it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from importlib.util import find_spec
 
 from fedgrove.errors import MissingExtra
 
 
-@contextmanager
-def importing(library: str, purpose: str, *, extra: str | None = None) -> Iterator[None]:
-    """Guard the import of a library. Left out, `extra` is the one that is named after it."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != library:
-            raise
-        raise MissingExtra(
-            f"{purpose} needs {library}: pip install 'fedgrove[{extra or library}]'.", name=library
-        ) from None
+def require(purpose: str, extra: str, *libraries: str) -> None:
+    """Check for the libraries of an extra. Left out, they are the one that it is named after."""
+    for library in libraries or [extra]:
+        if not find_spec(library):
+            raise MissingExtra(
+                f"{purpose} needs {library}: pip install 'fedgrove[{extra}]'.", name=library
+            )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ lazy from safetensors.numpy import save_file
 
 from fedgrove import archives, peft_names
 from fedgrove.errors import FedgroveError, InvalidInput
-from fedgrove.extras import importing
+from fedgrove.extras import require
 from fedgrove_schema.layout import Array
 from fedgrove_system.atomic_files import replacing
 
@@ -22,8 +21,7 @@ type Fetch = Callable[[Callable[[Iterable[bytes]], Any]], Any]
 def check_name(path: Path) -> None:
     """Raise unless a result can be saved under this name, with what is installed."""
     if path.name.lower().endswith(".safetensors"):
-        with importing("safetensors", "A .safetensors file"):
-            import_module("safetensors")
+        require("A .safetensors file", "safetensors")
     elif not path.name.lower().endswith(".npz"):
         raise InvalidInput(
             f"A result cannot be saved as {path.name!r}; end the name in .npz or .safetensors."

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedgrove.errors import InvalidInput
 from fedgrove_cli.output import fail
+lazy from fedgrove.errors import InvalidInput
 
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 

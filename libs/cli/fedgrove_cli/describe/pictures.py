@@ -1,7 +1,6 @@
 """Draws a description's histograms and category counts."""
 
 from datetime import datetime, timedelta
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,8 @@ lazy from matplotlib.dates import date2num
 lazy from matplotlib.figure import Figure
 
 from fedgrove.analytics.description import Categories, Description, Numbers, Times, printable
-from fedgrove.errors import InvalidInput, MissingExtra
+from fedgrove.errors import InvalidInput
+from fedgrove.extras import require
 from fedgrove_system.atomic_files import replacing
 
 _ACROSS, _MOST_BARS = 3, 20
@@ -21,8 +21,7 @@ def check(path: Path, has_panels: bool) -> None:
     """Find what would spoil the picture before the other sites are kept waiting."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InvalidInput(f"The picture's name must end in .png, .svg or .pdf, unlike {path}.")
-    if not find_spec("matplotlib"):
-        raise MissingExtra("--plot needs matplotlib: pip install 'fedgrove[tables]'.")
+    require("--plot", "tables", "matplotlib")
     if not has_panels:
         raise InvalidInput("--plot draws pooled histograms; give --bins too, at every site.")
 

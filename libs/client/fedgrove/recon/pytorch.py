@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fedgrove.extras import importing
+from fedgrove.extras import require
 from fedgrove.recon.batches import Batch
 from fedgrove.recon.losses import Loss, paired
 from fedgrove.recon.model import GLOBAL_GENERATOR, ReconstructionModel, Weights
 from fedgrove_schema.layout import Array
 
-with importing("torch", "fedgrove.recon.pytorch"):
-    import torch
+require("fedgrove.recon.pytorch", "torch")
+
+import torch  # noqa: E402
 
 
 class TorchModel(ReconstructionModel):

@@ -1,14 +1,10 @@
 """Reads a site's table from a file, as people really save one. It needs the `tables` extra."""
 
-from importlib.util import find_spec
+from fedgrove.extras import require
 
-from fedgrove.errors import MissingExtra
-
-for _library in ("chardet", "openpyxl", "polars", "pyreadstat", "python_calamine"):
-    if not find_spec(_library):
-        raise MissingExtra(
-            f"Reading a table needs {_library}: pip install 'fedgrove[tables]'.", name=_library
-        )
+require(
+    "Reading a table", "tables", "polars", "chardet", "openpyxl", "pyreadstat", "python_calamine"
+)
 
 from fedgrove.tables.reading import read_table  # noqa: E402
 

@@ -126,7 +126,7 @@ def _read(
 
     columns = {place: column(name, place) for name, place in places.items()}
     rows = []
-    for block in source.blocks(lambda: {place: each.dtype for place, each in columns.items()}):
+    for block in source.blocks(lambda: {place: each.hint for place, each in columns.items()}):
         rows.append(block.rows)
         for place, each in columns.items():
             each.add(block.rows, block.cells[place])

@@ -8,8 +8,17 @@ import polars as pl
 
 from fedgrove.tables.records import Records, Row
 
-#: Returns the wanted columns by place, each with the type into which its text may be parsed next.
-type Wanted = Callable[[], Mapping[int, pl.DataType]]
+
+class Hint(NamedTuple):
+    """What the CSV parser may do by itself with a column's next cells, to save time."""
+
+    dtype: pl.DataType
+    null: str | None = None
+    decimal: str | None = None
+
+
+#: Returns the wanted columns by place. Their hints change as they see more cells.
+type Wanted = Callable[[], Mapping[int, Hint]]
 
 
 class Cells(NamedTuple):

@@ -1,9 +1,10 @@
 """Takes a PyTorch module or `state_dict` through a round. It needs the `torch` extra."""
 
-from fedgrove.extras import importing
+from fedgrove.extras import require
 
-with importing("torch", "fedgrove.torch"):
-    from fedgrove.torch.calls import exchange, resume
-    from fedgrove.torch.choices import Choice
+require("fedgrove.torch", "torch")
+
+from fedgrove.torch.calls import exchange, resume  # noqa: E402
+from fedgrove.torch.choices import Choice  # noqa: E402
 
 __all__ = ["Choice", "exchange", "resume"]

@@ -9,7 +9,7 @@ from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns import numerals
 from fedgrove.tables.columns.marks import AMONG_NAMES, AMONG_VALUES, Marks
 from fedgrove.tables.columns.notation import Notation
-from fedgrove.tables.sources import Cells, Traits
+from fedgrove.tables.sources import Cells, Hint, Traits
 
 
 class Category:
@@ -18,6 +18,10 @@ class Category:
         #: Text that seldom repeats is cheaper to keep as a string.
         self.dtype: pl.DataType = pl.Categorical()
         self._parts: list[pl.Series] = []
+
+    @property
+    def hint(self) -> Hint:
+        return Hint(self.dtype)
 
     def add(self, rows: Sequence[int], cells: Cells) -> None:
         values = cells.values
@@ -37,30 +41,32 @@ class Category:
         texts = distinct.cast(pl.String) if values.dtype == pl.Categorical else _spelled(distinct)
         if (names := self._names(texts)).equals(texts) and values.dtype == pl.Categorical:
             return values
-        keys = distinct.to_physical()
-        return values.to_physical().replace_strict(keys, names.cast(pl.Categorical), default=None)
+        if values.dtype != pl.Categorical:
+            return values.replace_strict(distinct, names.cast(pl.Categorical), default=None)
+        by_code = pl.Series(dtype=pl.String).clear(max(codes := distinct.to_physical()) + 1)
+        return by_code.scatter(codes, names).cast(pl.Categorical).gather(values.to_physical())
 
     def _names(self, texts: pl.Series) -> pl.Series:
         names = texts.str.strip_chars()
         marked = self._marks.match(names)
         if len(self._marks.numbers):
             marked |= numerals.in_either(names, "point").is_in(self._marks.numbers.implode())
-        names = names.set(marked.fill_null(False), None)
+        names = _without(names, marked)
         if labels := {label(code): text for code, text in self._traits.labels.items()}:
             names = names.replace(labels).str.strip_chars()
-            return names.set(self._marks.match(names), None)
+            return _without(names, self._marks.match(names))
         return names if self._traits.is_typed else self._as_programs_write(names)
 
     def _as_programs_write(self, names: pl.Series) -> pl.Series:
         """Undo what writing a column out as text did to it."""
-        bare = names.set(self._marks.match(names, AMONG_VALUES), None)
+        bare = _without(names, self._marks.match(names, AMONG_VALUES))
         mark = self._notation.decimal.agreed or "point"
         if bare.count() and all(numerals.fit(each, mark).all() for each in (bare.head(9), bare)):
             return _codes(bare, mark)
         usual = [each for each in AMONG_NAMES if each.lower() not in self._marks.kept]
         if "NA" in usual and (names == "NA").any():
             self._refuse_unclear_na(bare)
-        return names.set(names.is_in(usual), None)
+        return _without(names, names.is_in(usual))
 
     def _refuse_unclear_na(self, others: pl.Series) -> None:
         if others.count() and (self._traits.quotes_na or others.str.contains("^[A-Z]{2}$").all()):
@@ -69,6 +75,10 @@ class Category:
                 f"In the column {self._name!r}, 'NA' could be a missing value or a name like "
                 f"{others.drop_nulls().min()!r}; give `missing={mark!r}` or `not_missing={mark!r}`."
             )
+
+
+def _without(names: pl.Series, unwanted: pl.Series) -> pl.Series:
+    return names.set(unwanted.fill_null(False), None) if unwanted.any() else names
 
 
 def _codes(numbers: pl.Series, mark: str) -> pl.Series:

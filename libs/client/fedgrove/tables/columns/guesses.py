@@ -7,7 +7,7 @@ import polars as pl
 from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns.categories import Category
 from fedgrove.tables.columns.measures import Measure
-from fedgrove.tables.sources import Cells, Traits
+from fedgrove.tables.sources import Cells, Hint, Traits
 
 #: These would lose digits as numbers.
 _IDENTIFIER = r"^\s*(0[0-9]+([.,][0-9]+)?|[0-9]{19,})\s*$"
@@ -22,8 +22,8 @@ class Guess:
         self._waiting: list[tuple[Sequence[int], Cells]] = []
 
     @property
-    def dtype(self) -> pl.DataType:
-        return self._chosen.dtype if self._chosen else pl.String()
+    def hint(self) -> Hint:
+        return self._chosen.hint if self._chosen else Hint(pl.String())
 
     def add(self, rows: Sequence[int], cells: Cells) -> None:
         if self._chosen:
@@ -33,7 +33,8 @@ class Guess:
             self._chosen = self._measure if self._measure.has_values else None
             return None
         self._chosen = self._category
-        if cells.values.dtype == pl.String and cells.values.n_unique() > max(len(rows) // 2, 100):
+        top = cells.values.head(5000)
+        if top.dtype == pl.String and top.n_unique() > max(len(top) // 2, 100):
             self._category.dtype = pl.String()
         for each in self._waiting:
             self._category.add(*each)

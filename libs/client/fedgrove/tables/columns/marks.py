@@ -1,5 +1,6 @@
 """The marks for a missing value: the user's, and those that programs write."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -53,13 +54,20 @@ class Marks:
         texts = pl.Series(sorted(self.texts), dtype=pl.String)
         return numerals.in_either(texts, "point").drop_nulls()
 
+    def spellings(self, usual: Collection[str] = ()) -> set[str]:
+        return {"", *self.texts, *set(usual) - self.kept}
+
     def match(self, texts: pl.Series, usual: Collection[str] = ()) -> pl.Series:
         """Return which of these stripped texts are blank, marked, or among the `usual` marks."""
-        return texts.str.to_lowercase().is_in(["", *self.texts, *set(usual) - self.kept])
+        marks = list(self.spellings(usual))
+        # Lowering the case is slow, and most cells are too long to be a mark.
+        is_short = texts.str.len_chars() <= max(map(len, marks))
+        short = is_short.arg_true()
+        return is_short.scatter(short, texts.gather(short).str.to_lowercase().is_in(marks))
 
     def remove(self, values: pl.Series) -> pl.Series:
         """Return numbers, dates or any other typed values with nulls for the marked ones."""
-        if values.dtype.is_float():
+        if values.dtype.is_float() and math.isnan(values.sum()):
             values = values.fill_nan(None)
         if not self.texts:
             return values

@@ -1,5 +1,6 @@
 """Collects a column of numbers, dates or durations."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import polars as pl
@@ -8,7 +9,7 @@ from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns import codes, dates, durations, numbers, numerals
 from fedgrove.tables.columns.marks import AMONG_VALUES, Marks
 from fedgrove.tables.columns.notation import Cell, Notation, Unclear
-from fedgrove.tables.sources import Cells, Traits
+from fedgrove.tables.sources import Cells, Hint, Traits
 
 _READERS = {"number": numbers.read, "date": dates.read, "duration": durations.read}
 
@@ -22,20 +23,21 @@ class Measure:
         self._name, self._marks, self._traits, self._notation = name, marks, traits, notation
         #: The first value decides it.
         self._kind: str | None = None
-        #: All cells so far were whole numbers; all were numbers as a program writes them.
-        self._is_whole, self._is_bare = True, True
+        self._is_whole = True
+        #: Some of the cells so far that are not numbers as a program writes them.
+        self._odd: frozenset[str] = frozenset()
         #: A block with cells such as 1,234 waits as it is for another cell to show their meaning.
         self._parts: list[pl.Series | tuple[Sequence[int], Cells]] = []
 
     @property
-    def dtype(self) -> pl.DataType:
-        """The type into which the CSV parser may turn the next cells by itself."""
-        if self._kind == "number" and self._is_bare:
-            if self._is_whole:
-                return pl.Int64()
-            if self._notation.decimal.of(self._name) == "point":
-                return pl.Float64()
-        return pl.String()
+    def hint(self) -> Hint:
+        mark = self._notation.decimal.of(self._name)
+        if self._kind != "number" or len(self._odd) > 1 or not (self._is_whole or mark):
+            return Hint(pl.String())
+        null = next(iter(self._odd), None)
+        if null and null.strip().lower() not in self._marks.spellings(AMONG_VALUES):
+            return Hint(pl.String())
+        return Hint(pl.Int64(), null) if self._is_whole else Hint(pl.Float64(), null, mark)
 
     @property
     def has_values(self) -> bool:
@@ -74,8 +76,9 @@ class Measure:
         if self._traits.labels and self._marks.texts:
             values = codes.without_marked_labels(values, self._traits.labels, self._marks)
         values = self._marks.remove(values)
-        if values.dtype.is_float() and len(huge := values.is_infinite().arg_true()):
-            raise self._not_a_value(Cell(rows[huge[0]], self._name, str(values[huge[0]])))
+        if values.dtype.is_float() and not math.isfinite(values.sum()):
+            for index in values.is_infinite().arg_true():
+                raise self._not_a_value(Cell(rows[index], self._name, str(values[index])))
         return values
 
     def _of_mixed(self, rows: Sequence[int], texts: pl.Series, typed: pl.Series) -> pl.Series:
@@ -95,10 +98,13 @@ class Measure:
         if values.null_count() == texts.null_count():
             return values
         places = (values.is_null() & texts.is_not_null()).arg_true()
-        others = texts.gather(places).str.strip_chars()
+        others = texts.gather(places)
+        if len(self._odd) < 2:
+            bare = others.str.replace(",", ".").cast(pl.Float64, strict=False)
+            odd = others.filter(bare.is_null() & (others != ""))
+            self._odd |= set(odd.unique().head(2))
+        others = others.str.strip_chars()
         filled = ~self._marks.match(others, AMONG_VALUES)
-        if not (others.cast(pl.Float64, strict=False).is_not_null() | (others == "")).all():
-            self._is_bare = False
         places, others = places.filter(filled), others.filter(filled)
         if not len(others):
             return values

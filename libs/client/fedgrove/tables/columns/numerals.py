@@ -33,7 +33,8 @@ def parse(texts: pl.Series, mark: str) -> pl.Series:
 def parse_bare(texts: pl.Series, mark: str) -> pl.Series:
     """Return, quickly, the floats of those texts that have no spaces and no groups of digits."""
     if mark == "comma":
-        texts = texts.set(texts.str.contains(".", literal=True), None)
+        if (has_point := texts.str.contains(".", literal=True)).any():
+            texts = texts.set(has_point, None)
         texts = texts.str.replace(",", ".", literal=True)
     return texts.cast(pl.Float64, strict=False)
 

@@ -1,6 +1,6 @@
 """Reads a Parquet file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -10,6 +10,7 @@ import polars as pl
 from fedgrove.errors import InvalidInput
 from fedgrove.tables.formats.typed import Typed
 from fedgrove.tables.options import Options
+from fedgrove.tables.sources import Hint
 
 
 class Parquet(Typed):
@@ -22,9 +23,12 @@ class Parquet(Typed):
         with self._reading():
             return pl.scan_parquet(self._file).head(rows).select(pl.nth(places)).collect()
 
-    def frames(self, places: list[int]) -> Iterator[pl.DataFrame]:
+    def frames(self, wanted: Mapping[int, Hint]) -> Iterator[pl.DataFrame]:
+        counted = [place for place, hint in wanted.items() if hint.dtype == pl.Categorical]
+        as_counted = (pl.selectors.by_index(counted) & pl.selectors.string()).cast(pl.Categorical)
         with self._reading():
-            frame = pl.scan_parquet(self._file).select(pl.nth(places)).collect()
+            table = pl.scan_parquet(self._file).with_columns(as_counted)
+            frame = table.select(pl.nth(list(wanted))).collect()
         yield frame
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +14,7 @@ from fedgrove.tables.encodings import WESTERN, NotUtf8
 from fedgrove.tables.formats.calendars import as_displayed
 from fedgrove.tables.formats.typed import Typed
 from fedgrove.tables.options import Options
-from fedgrove.tables.sources import Traits
+from fedgrove.tables.sources import Hint, Traits
 
 _READERS: dict[str, Callable[..., Any]] = {
     "Stata": pyreadstat.read_dta,
@@ -53,10 +53,10 @@ class Statistical(Typed):
     def top(self, places: list[int], rows: int) -> pl.DataFrame:
         return self._rows(places, 0, rows)
 
-    def frames(self, places: list[int]) -> Iterator[pl.DataFrame]:
-        start, size = 0, _CELLS_AT_A_TIME // len(places)
+    def frames(self, wanted: Mapping[int, Hint]) -> Iterator[pl.DataFrame]:
+        start, size = 0, _CELLS_AT_A_TIME // len(wanted)
         while True:
-            yield (frame := self._rows(places, start, size))
+            yield (frame := self._rows(list(wanted), start, size))
             start += frame.height
             if frame.height < size or start == self._about.number_rows:
                 return

@@ -1,6 +1,6 @@
 """What the formats that store their columns' names and types have in common."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -8,7 +8,7 @@ from fedgrove.tables import headers
 from fedgrove.tables.options import Options
 from fedgrove.tables.records import FIRST_KEPT, Records
 from fedgrove.tables.samples import sampled_places
-from fedgrove.tables.sources import Block, Cells, Source, Traits, Wanted
+from fedgrove.tables.sources import Block, Cells, Hint, Source, Traits, Wanted
 
 
 class Typed(Source):
@@ -22,15 +22,15 @@ class Typed(Source):
     def top(self, places: list[int], rows: int) -> pl.DataFrame:
         raise NotImplementedError
 
-    def frames(self, places: list[int]) -> Iterator[pl.DataFrame]:
+    def frames(self, wanted: Mapping[int, Hint]) -> Iterator[pl.DataFrame]:
         raise NotImplementedError
 
     def traits(self, place: int) -> Traits:
         return Traits(is_typed=True)
 
     def blocks(self, wanted: Wanted) -> Iterator[Block]:
-        places, start = sorted(wanted()), 1
-        for frame in self.frames(places):
+        places, start = list(wanted()), 1
+        for frame in self.frames(wanted()):
             rows: Sequence[int] = range(start, start := start + frame.height)
             if self._skipped:
                 kept = [number not in self._skipped for number in rows]

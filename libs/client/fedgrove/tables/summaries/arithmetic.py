@@ -40,9 +40,8 @@ def distant_totals(sample: Sample) -> Iterator[tuple[int, str]]:
     """Yield the index of each later record that has the sum of all above it."""
     for column, whole in sample.whole.items() if sample.unseen else ():
         top = whole.head(sample.first_count).cast(pl.Float64)
-        highest: Any = whole.max()
         # Values of both signs can add up to anything, and most columns have no value large enough.
-        if (top < 0).any() or (top > 0).sum() < 100 or highest < top.sum():
+        if (top < 0).any() or (top > 0).sum() < 100 or not _is_outsized(whole.max(), whole):
             continue
         values = whole.cast(pl.Float64).fill_null(0)
         for index in ((2 * values - values.cum_sum()).abs() < 1e-9 * values).arg_true():
@@ -86,8 +85,16 @@ def _compared_columns(row: int, sample: Sample, shapes: Shapes) -> list[int]:
 
 
 def _is_unusual(row: int, column: int, sample: Sample) -> bool:
-    value, usual = sample.numbers[row, column], sample.whole[column].slice(1, 1000).cast(pl.Float64)
-    return bool(abs(value) > usual.abs().sum()) or statistics.is_finer(value, usual)
+    value, whole = sample.numbers[row, column], sample.whole[column]
+    usual = whole.slice(1, 1000).cast(pl.Float64)
+    return _is_outsized(value, whole) or statistics.is_finer(value, usual)
+
+
+def _is_outsized(value: Any, whole: pl.Series) -> bool:
+    """Return whether a value is large enough to be the sum of hundreds of the column's others."""
+    spaced = whole.slice(1).gather_every(len(whole) // 1000 + 1).cast(pl.Float64).abs()
+    usual: Any = spaced.filter(spaced > 0).median()
+    return usual is not None and bool(abs(value) > 100 * usual)
 
 
 def _is_sure(
