@@ -15,9 +15,10 @@ from fedgrove.tables.sources import Cells, Hint, Traits
 class Category:
     def __init__(self, name: str, marks: Marks, traits: Traits, notation: Notation) -> None:
         self._name, self._marks, self._traits, self._notation = name, marks, traits, notation
-        #: Text that seldom repeats is cheaper to keep as a string.
+        #: Identifiers and free text are kept as plain strings, which is cheaper.
         self.dtype: pl.DataType = pl.Categorical()
         self._parts: list[pl.Series] = []
+        self._usual_marks = [each for each in AMONG_NAMES if each.lower() not in marks.kept]
 
     @property
     def hint(self) -> Hint:
@@ -34,17 +35,21 @@ class Category:
     def finish(self) -> pl.Series:
         values = pl.concat(self._parts or [pl.Series(dtype=self.dtype)])
         if values.dtype == pl.String:
-            return self._names(values)
+            usual = [] if self._traits.is_typed else self._usual_marks
+            return _without(values, self._marks.match(values) | values.is_in(usual))
         if values.dtype != pl.Categorical and not self._traits.labels:
             return self._marks.remove(values)
-        distinct = values.unique().drop_nulls()
-        texts = distinct.cast(pl.String) if values.dtype == pl.Categorical else _spelled(distinct)
-        if (names := self._names(texts)).equals(texts) and values.dtype == pl.Categorical:
-            return values
         if values.dtype != pl.Categorical:
-            return values.replace_strict(distinct, names.cast(pl.Categorical), default=None)
-        by_code = pl.Series(dtype=pl.String).clear(max(codes := distinct.to_physical()) + 1)
-        return by_code.scatter(codes, names).cast(pl.Categorical).gather(values.to_physical())
+            distinct = values.unique().drop_nulls()
+            names = self._names(_spelled(distinct)).cast(pl.Categorical)
+            return values.replace_strict(distinct, names, default=None)
+        codes = values.to_physical()
+        used = codes.unique().drop_nulls()
+        texts = used.cat.to(values.dtype).cast(pl.String)
+        if (names := self._names(texts)).equals(texts):
+            return values
+        by_code = pl.Series(dtype=pl.String).clear(max(used) + 1).scatter(used, names)
+        return by_code.cast(pl.Categorical).gather(codes)
 
     def _names(self, texts: pl.Series) -> pl.Series:
         names = texts.str.strip_chars()
@@ -63,10 +68,9 @@ class Category:
         mark = self._notation.decimal.agreed or "point"
         if bare.count() and all(numerals.fit(each, mark).all() for each in (bare.head(9), bare)):
             return _codes(bare, mark)
-        usual = [each for each in AMONG_NAMES if each.lower() not in self._marks.kept]
-        if "NA" in usual and (names == "NA").any():
+        if "NA" in self._usual_marks and (names == "NA").any():
             self._refuse_unclear_na(bare)
-        return _without(names, names.is_in(usual))
+        return _without(names, names.is_in(self._usual_marks))
 
     def _refuse_unclear_na(self, others: pl.Series) -> None:
         if others.count() and (self._traits.quotes_na or others.str.contains("^[A-Z]{2}$").all()):

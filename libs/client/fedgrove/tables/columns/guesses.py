@@ -11,6 +11,8 @@ from fedgrove.tables.sources import Cells, Hint, Traits
 
 #: These would lose digits as numbers.
 _IDENTIFIER = r"^\s*(0[0-9]+([.,][0-9]+)?|[0-9]{19,})\s*$"
+#: More distinct texts than this, among the first 5,000, are identifiers or free text.
+_MOST_CATEGORIES = 1000
 
 
 class Guess:
@@ -34,7 +36,8 @@ class Guess:
             return None
         self._chosen = self._category
         top = cells.values.head(5000)
-        if top.dtype == pl.String and top.n_unique() > max(len(top) // 2, 100):
+        is_plain = self._traits.is_typed and not self._traits.labels
+        if top.dtype == pl.String and (is_plain or top.n_unique() > _MOST_CATEGORIES):
             self._category.dtype = pl.String()
         for each in self._waiting:
             self._category.add(*each)

@@ -14,14 +14,10 @@ from fedgrove.tables.sources import Cells, Hint, Traits
 _READERS = {"number": numbers.read, "date": dates.read, "duration": durations.read}
 
 
-class NotAValue(InvalidInput):
-    """A cell is not of its column's kind."""
-
-
 class Measure:
     def __init__(self, name: str, marks: Marks, traits: Traits, notation: Notation) -> None:
         self._name, self._marks, self._traits, self._notation = name, marks, traits, notation
-        #: The first value decides it.
+        #: "number", "date" or "duration". The first values decide it.
         self._kind: str | None = None
         self._is_whole = True
         #: Some of the cells so far that are not numbers as a program writes them.
@@ -133,17 +129,17 @@ class Measure:
 
     def _commonest_kind(self, texts: pl.Series) -> str:
         """Go by several cells, so that a slip in the first is blamed and the others are not."""
-        kinds = [kind_of(text, self._notation) or "number" for text in texts.head(5)]
+        kinds = [_kind_of(text, self._notation) or "number" for text in texts.head(5)]
         return max(_READERS, key=kinds.count)
 
-    def _not_a_value(self, cell: Cell) -> NotAValue:
-        return NotAValue(
+    def _not_a_value(self, cell: Cell) -> InvalidInput:
+        return InvalidInput(
             f"{cell} is not a {self._kind or 'number'}; correct it, mark it with `missing`, leave "
             f"the row out with `skip_rows={cell.row}`, or count the column with `categories`."
         )
 
 
-def kind_of(text: str, notation: Notation) -> str | None:
+def _kind_of(text: str, notation: Notation) -> str | None:
     if dates.is_date(text, notation):
         return "date"
     if durations.is_duration(text):
@@ -165,7 +161,7 @@ def _plain(values: pl.Series, name: str) -> pl.Series:
         return values.cast(pl.Float64)
     if dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Null:
         return values
-    raise NotAValue(f"The column {name!r} holds {dtype}, and not one value in each row.")
+    raise InvalidInput(f"The column {name!r} holds {dtype}, and not one value in each row.")
 
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:

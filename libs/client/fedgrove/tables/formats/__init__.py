@@ -14,7 +14,9 @@ from fedgrove.tables.sources import Source
 lazy from fedgrove.tables.formats.statistical import Statistical
 lazy from fedgrove.tables.formats.workbooks import Workbook
 
-_STATISTICAL = {
+_BINARY = {
+    "Parquet": rb"PAR1",
+    "Excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x00-\x02]\x01[\x00\x01]",
     "SPSS": rb"\$FL[23]",
     "SPSS portable": rb".{40}ASCII SPSS PORT FILE",
@@ -44,14 +46,17 @@ def opened(path: Path, options: Options, western: bool) -> Iterator[Source]:
             raise InvalidInput(
                 f"{path} is {kind}; save its table as CSV, Excel, Parquet, Stata, SPSS or SAS."
             )
-        if start.startswith(b"PAR1"):
-            yield Parquet(path, compression.seekable(file), options)
-        elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            yield Workbook(path, compression.seekable(file), options)
-        elif kind := _matching(_STATISTICAL, start):
-            yield Statistical(path, compression.seekable(file), kind, options, western)
-        else:
+        kind = _matching(_BINARY, start)
+        if kind is None:
             yield Delimited(path, file, options, western)
+            return
+        with compression.seekable(file) as plain:
+            if kind == "Parquet":
+                yield Parquet(path, plain, options)
+            elif kind == "Excel":
+                yield Workbook(path, plain, options)
+            else:
+                yield Statistical(path, plain, kind, options, western)
 
 
 def _matching(kinds: dict[str, bytes], start: bytes) -> str | None:

@@ -82,8 +82,12 @@ class Bulk:
 
 
 def _has_blank_row(columns: Iterable[pl.Series]) -> bool:
-    rows = None
-    for column in sorted(columns, key=lambda each: not each.dtype.is_numeric()):
+    columns, rows = sorted(columns, key=lambda each: not each.dtype.is_numeric()), None
+    for full in (each for each in columns if not each.has_nulls()):
+        # A text that is empty or begins with a space sorts before all others.
+        if full.dtype.is_numeric() or (full.dtype == pl.String and str(full.min())[:1] > " "):
+            return False
+    for column in columns:
         cells = column if rows is None else column.gather(rows)
         if cells.dtype.is_numeric():
             is_empty = cells.is_null()

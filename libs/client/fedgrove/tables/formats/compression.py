@@ -59,14 +59,16 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
         raise InvalidInput(f"{path} is damaged or cut short ({error}).") from None
 
 
-def seekable(file: IO[bytes]) -> IO[bytes]:
-    """Return a plain file with this content, for a reader that jumps about in it."""
+@contextmanager
+def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Yield a plain file with this content, for a reader that jumps about in it."""
     if isinstance(file, io.BufferedReader | io.BufferedRandom) and file.seekable():
-        return file
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    shutil.copyfileobj(file, copy)
-    copy.seek(0)
-    return copy
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
 
 
 def _only_member(path: Path, archive: ZipFile) -> IO[bytes]:

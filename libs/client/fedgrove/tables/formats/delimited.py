@@ -70,7 +70,7 @@ class Delimited(Source):
     ) -> Block:
         records = self.records.among(self._rows(piece, following))
         columns = {
-            place: [row[place] if place < len(row) else None for _, row in records]
+            place: [(row[place] or None) if place < len(row) else None for _, row in records]
             for place in wanted
         }
         cells = {place: Cells(pl.Series(each, dtype=pl.String)) for place, each in columns.items()}
@@ -89,12 +89,10 @@ class Delimited(Source):
                 if row_has_ended:
                     return
 
-        source = unread()
+        source, rows_of_header = unread(), max(self._header.row + 1 - self._next_row, 0)
         try:
             # A title's quotes need not be in order.
-            for _ in islice(
-                self._dialect.split(source), max(self._header.row + 1 - self._next_row, 0)
-            ):
+            for _ in islice(self._dialect.split(source), rows_of_header):
                 self._next_row, row_has_ended = self._next_row + 1, True
             for row in self._dialect.split(source, strict=True):
                 yield self._next_row, row

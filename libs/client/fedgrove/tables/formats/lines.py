@@ -33,8 +33,16 @@ def pieces(path: Path, file: IO[bytes], encoding: str | None, western: bool) -> 
     if western or not encoding.startswith("utf-8") or b"\n" not in start:
         stream = io.TextIOWrapper(file, "latin-1" if western else encoding)
 
+    newline = b"\n" if stream is file else "\n"
+
     def read(size: int) -> bytes:
-        piece, rest = stream.read(size), stream.readline(MAX_LINE_BYTES)
+        if isinstance(stream, io.BufferedReader):  # Finding the line's end first saves a copy.
+            position = stream.tell()
+            stream.seek(position + size)
+            size += len(stream.readline(MAX_LINE_BYTES))
+            stream.seek(position)
+        piece = stream.read(size)
+        rest = piece[:0] if piece.endswith(newline) else stream.readline(MAX_LINE_BYTES)
         if len(rest) == MAX_LINE_BYTES:
             raise InvalidInput(f"{path} is not a table, as it has a line of over 16 MiB.")
         if stream is file:

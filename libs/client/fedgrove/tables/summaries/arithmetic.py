@@ -79,7 +79,12 @@ def _compared_columns(row: int, sample: Sample, shapes: Shapes) -> list[int]:
     if sample.unseen and (row >= sample.first_count or row == 0):
         # Only whole columns can be compared with it, which is slow enough to need a reason.
         columns = [column for column in columns if column in sample.whole]
-        if not (shapes.is_odd[row] or any(_is_unusual(row, each, sample) for each in columns)):
+        is_outermost = shapes.is_odd[row:].all() or (row == 0 and shapes.is_odd[0])
+        if not (
+            shapes.is_apart[row]
+            or is_outermost
+            or any(_is_unusual(row, each, sample) for each in columns)
+        ):
             return []
     return columns[:_MOST_COMPARED]
 
