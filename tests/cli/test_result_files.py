@@ -79,6 +79,7 @@ def test_an_adapter_gets_pefts_names_wherever_the_sites_held_it(name):
     [
         (["q.lora_A.one.weight", "v.lora_A.two.weight"], r"several \('one', 'two'\)"),
         (["net.base_model.model.q.lora_A.a.weight", "head.bias"], "outside .*'head.bias'"),
+        (["q.lora_B.a.weight"], "without lora_A"),
         (["prompt_encoder.a.embedding.weight", "prompt_encoder.a.mlp.0.bias"], "prompt encoder"),
     ],
 )

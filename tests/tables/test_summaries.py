@@ -72,6 +72,15 @@ def test_summaries_are_named_and_can_be_skipped(saved, tmp_path, rows, summaries
         [HEADER, *PATIENTS, [820, 1980, None]],
         [HEADER, *PATIENTS, [41, 1980, None]],
         [HEADER, *PATIENTS, ["Max", 69, None]],
+        [HEADER, *PATIENTS, [None, 40, None]],
+        [HEADER, *PATIENTS, [None, 40, "Count"]],
+        [HEADER, *PATIENTS, [None, 1911, None]],
+        [HEADER, *PATIENTS, [40, 1980, 40]],
+        [HEADER, *NAMED, ["Total patients", 40, None]],
+        [HEADER, *NAMED, ["Gesamt", 2249, None]],
+        [HEADER, *NAMED, ["Ed Li", 69, "a"], ["Mittelwert", "50.0", None]],
+        [["site", *HEADER], *(["North", *row] for row in NAMED), ["ALL", "ALL", 49.5, "ALL"]],
+        [HEADER, *CODED, ["Total", 50, "Total"]],
         [HEADER, *PATIENTS[:3], ["Somme", 93, None]],
         [HEADER, *PATIENTS[:20], ["Ward B", None, None], *PATIENTS[20:]],
         [[None, *HEADER], *([n, *row] for n, row in enumerate(NAMED)), [40, None, 1980, None]],
@@ -81,6 +90,64 @@ def test_summaries_are_named_and_can_be_skipped(saved, tmp_path, rows, summaries
 def test_summaries_in_tables_of_other_shapes(saved, rows):
     with pytest.raises(InvalidInput, match=r"Row \d+ looks like"):
         read_table(saved(text(rows)), "age")
+
+
+def grouped(groups, size, summary, above=False):
+    """Return rows in which each group has a summary, and those rows' numbers."""
+    ages = np.random.default_rng(0).integers(18, 95, (groups, size)).tolist()
+    rows = [["ward", "name", "age"]]
+    for group, values in enumerate(ages):
+        records = [[f"Ward {group}", f"Ada {group}-{n}", age] for n, age in enumerate(values)]
+        own = [summary(f"Ward {group}", values)]
+        rows += own + records if above else records + own
+    first = 2 if above else size + 2
+    return rows, list(range(first, len(rows) + 1, size + 1))
+
+
+@pytest.mark.parametrize(("groups", "size"), [(2, 3), (10, 3), (70, 5), (4, 2000)])
+@pytest.mark.parametrize("above", [False, True])
+@pytest.mark.parametrize(
+    "summary",
+    [
+        lambda ward, ages: [f"{ward} Total", None, sum(ages)],
+        lambda ward, ages: [None, None, sum(ages)],
+        lambda ward, ages: [ward, "Bo", sum(ages)],
+    ],
+)
+def test_every_subtotal_is_named_at_once(saved, groups, size, above, summary):
+    rows, numbers = grouped(groups, size, summary, above)
+    total = ["Grand Total", None, sum(rows[number - 1][2] for number in numbers)]
+    with pytest.raises(InvalidInput) as refusal:
+        read_table(saved(text([*rows, total])), "age")
+    assert f"`skip_rows={[*numbers, len(rows) + 1]}`" in str(refusal.value)
+
+
+@pytest.mark.parametrize(("word", "statistic"), [("Count", len), ("Average", np.mean)])
+def test_excels_other_subtotals(saved, word, statistic):
+    rows, numbers = grouped(70, 5, lambda ward, ages: [f"{ward} {word}", None, statistic(ages)])
+    with pytest.raises(InvalidInput) as refusal:
+        read_table(saved(text(rows)), "age")
+    assert f"`skip_rows={numbers}`" in str(refusal.value)
+
+
+def test_the_rows_of_pandas_describe(tmp_path):
+    frame = pd.DataFrame({"age": AGES})
+    pd.concat([frame, frame.describe()]).to_csv(path := tmp_path / "site.csv")
+    with pytest.raises(InvalidInput) as refusal:
+        read_table(path, "age")
+    assert f"`skip_rows={list(range(42, 50))}`" in str(refusal.value)
+
+
+@pytest.mark.parametrize("total", [1980, 1980 + 9999])
+def test_a_total_may_include_the_marks_for_missing_values_or_not(saved, total):
+    path = saved(text([HEADER, ["Bo Li", 9999, "a"], *NAMED, ["Summa", total, "b"]]))
+    with pytest.raises(InvalidInput, match="Row 43 looks like a summary"):
+        read_table(path, "age", missing=9999)
+
+
+def test_a_row_of_units_is_no_category(saved):
+    with pytest.raises(InvalidInput, match="Row 2 looks like a second header"):
+        read_table(saved(text([HEADER, ["code", "years", "name"], *NAMED])), [], categories="ward")
 
 
 def test_the_margins_that_pandas_adds_are_found_in_any_format(tmp_path):
@@ -119,8 +186,13 @@ def test_a_summary_of_a_long_table(saved, position, row):
     [
         [HEADER, *PATIENTS, [41, 50, None]],
         [HEADER, *PATIENTS, [41, 49.5, None]],
+        [HEADER, *CODED, ["P041", 49.5, "a"]],
+        [HEADER, *NAMED, ["Ed Li", 50, "a"]],
         [HEADER, *PATIENTS, [None, 50, "a"]],
         [HEADER, *PATIENTS, ["A17", 40, None]],
+        [HEADER, *PATIENTS, ["unknown", 33, None]],
+        [["id", "age"], *([f"Q{n:02}X", n % 2] for n in range(40)), ["QXBT", 0]],
+        [HEADER, [1, 52, None], *PATIENTS[1:]],
         [HEADER, *NAMED, ["P041", 50, None]],
         [HEADER, *NAMED, ["P041", None, None]],
         [HEADER, *NAMED, ["Max", 69, "a"]],

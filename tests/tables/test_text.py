@@ -163,6 +163,47 @@ def test_rows_that_could_have_a_name_or_a_last_separator_are_asked_about(saved):
     assert table["age"].to_list() == AGES
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,age,weight\n" + "".join(f"{n},{age},70,5\n" for n, age, _ in PATIENTS),
+        "id,age,weight\n" + "".join(f"P{n},{age},70,5\n" for n, age, _ in PATIENTS),
+        "id age seen\n" + "".join(f"{n} {age} 2020-01-01 10:00\n" for n, age, _ in PATIENTS),
+        "id,age,days\n"
+        + "".join(f"{n},{40 + n % 2},3,{'late' * (n == 9)}\n" for n in range(1, 41)),
+    ],
+    ids=["decimal comma", "with codes", "time", "note"],
+)
+def test_a_cell_too_many_is_not_taken_for_a_row_name(saved, content):
+    with pytest.raises(InvalidInput, match=r"one cell more|has 4 cells"):
+        read_table(saved(content), "age")
+
+
+def test_a_separator_after_every_record_shifts_no_column(saved):
+    path = saved("id,age,ward\n" + "".join(f"{n},{40 + n % 2},3,\n" for n in range(1, 41)))
+    assert read_table(path, ["id", "age"], categories="ward").row(0) == (1, 41, "3")
+
+
+def test_r_escapes_a_quote_and_quotes_only_the_na_that_is_text(saved):
+    path = saved('"note" "region" "sex"\n"1" "5\\" tall" "NA" NA\n"2" "\\"a\\"" "Europe" "F"\n')
+    table = read_table(path, [], categories=["note", "sex"])
+    assert table.rows() == [('5" tall', None), ('"a"', "F")]
+
+
+@pytest.mark.parametrize(
+    ("content", "arms"),
+    [
+        ("arm,\na,\narm,\narm,\n", ["a", "arm", "arm"]),
+        ("arm,,note\na,x,\narm,y,late\nb,z,\n", ["a", "arm", "b"]),
+        ("arm,\na,\narm,late\na,\n", ["a", "arm", "a"]),
+        ("Report,Admissions\nArm,All\nPrinted,today\n\nid,arm\n1,a\n2,b\n", ["a", "b"]),
+        ("id,arm\n--,---\n1,a\n", ["a"]),
+    ],
+)
+def test_the_header_is_told_from_titles_and_values(saved, content, arms):
+    assert read_table(saved(content), [], categories="arm")["arm"].to_list() == arms
+
+
 def test_a_space_in_a_name_or_a_value_is_no_separator(saved):
     assert read_table(saved("body mass\n1 234\n5 678\n"), "body mass")["body mass"].to_list() == [
         1234,
@@ -184,6 +225,8 @@ def test_another_separator_can_be_given(saved):
         (CLEAN + "(4 rows)\n", "Row 6 has 1 cells.*`skip_rows=6`"),
         (CLEAN.replace("b,", '"b,'), "Row 3 has a stray quote"),
         (CLEAN.replace("id", "age"), "more than one column 'age'"),
+        (CLEAN + "id,chol,age,ward\n", "Row 6 repeats the header in another order"),
+        (bz2.compress(CLEAN.encode()).replace(b"SY", b"SY00"), "damaged"),
         ("", "empty"),
         ("\n,,\n", "empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is not CSV, Excel"),
@@ -230,6 +273,7 @@ def with_line(line, ending="\n"):
         ("q,7.5,nan,ü", (7.5, None, "ü")),
         ('"q\n' + "x,1,2,a\n" * 200 + '",7,8,"a,b"', (7, 8, "a,b")),
         ('5" tall,7,8,a', (7, 8, "a")),
+        ('q,7,8, "a"', (7, 8, "a")),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -289,7 +333,9 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separat
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "SMALL_BYTES", 100)
         patch.setattr(lines, "_PIECE_BYTES", 300)
-        table = read_table(path, ["n", "x"], categories="name", decimal="point")
+        table = read_table(
+            path, ["n", "x"], categories="name", decimal="point", keep_rows=range(1, 200)
+        )
     assert table.rows() == [row[1:] for row in rows]
 
 

@@ -104,6 +104,8 @@ def test_declared_missing_values_are_missing(tmp_path):
     ("values", "labels", "code"),
     [
         ([*AGES, 999], {999: "Refused"}, 999),
+        ([*AGES, 101, 99], {99: "Unknown"}, 99),
+        ([1, 2, 3, 995], {995: "Not asked"}, 995),
         ([0, 1, 2, -1], {-1: "Not asked"}, -1),
         ([1, 2, 3, 9], {1: "Low", 2: "Middling", 3: "High", 9: "Unknown"}, 9),
         (range(11), {0: "No pain", 9: "Severe", 10: "Worst"}, None),
@@ -159,6 +161,7 @@ def test_an_old_stata_file_does_not_name_its_encoding(tmp_path):
         return tmp_path / "old.dta"
 
     assert read_table(saved_in("cp1252", "Düsseldorf")).item() == "Düsseldorf"
+    assert read_table(saved_in("cp1252", "Malmö")).item() == "Malmö"
     assert read_table(saved_in("utf-8", "Łódź")).item() == "Łódź"
     with pytest.raises(InvalidInput, match="`encoding='cp1250'`"):
         read_table(saved_in("cp1250", "Łódź"))

@@ -47,6 +47,13 @@ def test_each_row_of_a_merged_range_has_its_value(tmp_path):
     assert (counts(table["ward"]), table["age"].to_list()) == ({"a": 20, "b": 20}, AGES)
 
 
+def test_a_cell_merged_across_columns_is_only_in_the_first(tmp_path):
+    path = workbook(
+        tmp_path / "a.xlsx", ["B2:C2"], data=[["id", "high", "low"], [1, 140], [2, 120, 80]]
+    )
+    assert read_table(path, ["high", "low"]).rows() == [(140, None), (120, 80)]
+
+
 def test_a_record_or_a_header_that_is_two_rows_tall_counts_once(tmp_path):
     merged = [f"{column}{row}:{column}{row + 1}" for column in "ABC" for row in (1, 3)]
     path = workbook(tmp_path / "a.xlsx", merged, data=[HEADER, [], PATIENTS[0], [], PATIENTS[1]])

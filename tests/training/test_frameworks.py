@@ -95,6 +95,17 @@ def test_a_train_state_with_optax_carries_on(federation, jax):
     np.testing.assert_equal(*(list(map(np.asarray, leaves)) for leaves in after))
 
 
+def test_an_optimizers_moments_are_not_stepped(federation, jax):
+    import optax
+
+    def build(value):
+        params = {"w": jax.numpy.ones(1)}
+        return jax.tree.map(lambda a: a * 0 + value, (params, optax.adam(0.1).init(params)))
+
+    (params, (moments, _)), _ = stepped(federation, build)
+    assert (params["w"], moments.nu["w"]) == (-2, 2)
+
+
 def test_an_nnx_state_marks_its_statistics_and_keeps_its_random_keys(federation, jax):
     from flax import nnx
 

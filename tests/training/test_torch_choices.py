@@ -118,7 +118,7 @@ def test_an_unshared_buffer_that_changes_is_an_error_until_it_is_named(federatio
             "being trained: 'shortcut.0.weight', 'shortcut.0.bias'",
         ),
         ({"only": "conv*", "keep_local": nn.BatchNorm2d}, "being trained: 'head.0.weight'"),
-        ({"only": lambda name, _: "norm" not in name}, "excludes nothing.*keep_local=nn.Batch"),
+        ({"only": lambda name, _: "norm" not in name}, "excludes nothing.*keep_local=.*nn.Batch"),
         ({"only": lambda name, _: "bn" not in name}, "would leave it: 'shortcut.0.running_mean'"),
         ({"keep_local": "bn*"}, "would leave it: 'shortcut.0.running_mean'"),
         ({"keep_local": "*norm*"}, r"`keep_local` has '\*norm\*', which matches no name"),
@@ -199,3 +199,54 @@ def test_fedbn_by_name_is_refused_on_a_resnet_and_keeping_a_whole_stage_is_not(f
         {"keep_local": ["*bn*", "*downsample.1"]},
     ):
         assert resume(client, model, **options) == 0
+
+
+def test_fedbn_by_name_is_refused_when_it_does_exclude_something(federation):
+    models, (client,) = pytest.importorskip("torchvision.models"), federation(1).clients()
+    model = models.resnet18()
+    model.norm = nn.LayerNorm(2)
+    grouped = models.resnet18(norm_layer=lambda size: nn.GroupNorm(2, size))
+    for sent, options in (
+        (model, {"only": lambda name, _: "norm" not in name}),
+        (model, {"keep_local": lambda name, _: "norm" in name}),
+        (grouped, {"keep_local": "*bn*"}),
+        (model.state_dict(), {"keep_local": "*bn*"}),
+    ):
+        with pytest.raises(InvalidInput, match="would leave it"):
+            exchange(client, sent, 1, **options)
+    with pytest.raises(InvalidInput, match=r"keep_local=\(nn.BatchNorm1d, nn.BatchNorm2d\)"):
+        exchange(client, network(), 1, only=lambda name, _: "norm" not in name)
+    with pytest.raises(InvalidInput, match="function in `keep_local` matches no tensor"):
+        exchange(client, network(), 1, keep_local=["head", lambda name, _: "norm" in name])
+
+
+def test_a_copy_or_a_state_dict_is_bound_by_what_resume_kept(federation, tmp_path):
+    (client,), model = federation(1).clients(), network()
+    resume(client, model, keep_local="head", local_file=tmp_path / "local.pt")
+    for sent in (model.state_dict(), network()):
+        with pytest.raises(InvalidInput, match="`resume` kept"):
+            exchange(client, sent, 1)
+    exchange(client, model.state_dict(), 1, keep_local="head")
+    assert "head.1.weight" in torch.load(tmp_path / "local.pt")["state"]
+
+
+def test_a_layer_that_is_frozen_after_resume_is_not_dropped(federation):
+    (client,), model = federation(1).clients(), network()
+    resume(client, model, only="trainable")
+    model.conv.requires_grad_(False)
+    with pytest.raises(InvalidInput, match=r"took 'conv.weight'.*all that are ever trained"):
+        exchange(client, model, 1, only="trainable")
+
+
+def test_a_function_that_picks_an_adapter_and_misses_its_head(federation):
+    model = nn.ModuleDict({"lora_A": nn.Linear(1, 1), "head": nn.Linear(1, 1)})
+    with pytest.raises(InvalidInput, match=r"being trained: 'head.weight'"):
+        exchange(*federation(1).clients(), model, 1, only=lambda name, _: "lora_" in name)
+
+
+def test_a_sites_class_weights_are_not_trainable_and_a_cast_is_no_change(federation):
+    (client,), model = federation(1).clients(), nn.Linear(1, 2)
+    model.loss = nn.CrossEntropyLoss(torch.tensor([0.1, 0.9]))
+    resume(client, model, only="trainable")
+    exchange(client, model.bfloat16(), 1, only="trainable")
+    assert set(client.latest()) == {"weight", "bias"}

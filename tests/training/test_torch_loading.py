@@ -154,3 +154,24 @@ def test_a_file_that_is_not_a_local_file_is_named_and_spared(federation, tmp_pat
     with pytest.raises(InvalidInput, match="did not write it"):
         resume(*federation(1).clients(), convolution(0), only="0", local_file=path)
     assert path.read_bytes() == before
+
+
+def test_exchange_spares_a_file_that_is_not_a_local_file(federation, tmp_path):
+    torch.save({"epoch": 3}, path := tmp_path / "model.pt")
+    with pytest.raises(InvalidInput, match="did not write it"):
+        exchange(*federation(1).clients(), convolution(0), 1, only="0", local_file=path)
+    assert torch.load(path) == {"epoch": 3}
+
+
+def test_a_kept_layer_is_saved_and_may_differ_between_sites_even_while_frozen(federation, tmp_path):
+    branch, models = federation(2), [convolution(1), convolution(1)]
+    clients, options = branch.clients(), {"keep_local": "0"}
+    for value, (client, model) in enumerate(zip(clients, models, strict=True), 5):
+        filled(model[0], value).requires_grad_(False)
+        resume(client, model, local_file=tmp_path / f"{value}.pt", **options)
+    together(clients, models, **options)
+    restarted = convolution(0).requires_grad_(False)
+    with pytest.warns(LocalStateWarning, match=r"'0.weight'"):
+        resume(branch.leaves[0].client(), restarted, **options)
+    resume(branch.leaves[0].client(), restarted, local_file=tmp_path / "5.pt", **options)
+    assert distinct(restarted)["0.weight"] == 5

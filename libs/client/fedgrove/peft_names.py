@@ -46,6 +46,12 @@ def saved_names(names: Collection[str]) -> dict[str, str]:
             f"{FILE_NAME} holds one adapter, and this result has several "
             f"({listed(sorted(adapters))}); {_OTHER_WAY}."
         )
+    seconds = (name for name in saved if name.endswith(".lora_B.weight"))
+    if lone := [name for name in seconds if name.replace(".lora_B.", ".lora_A.") not in saved]:
+        raise InvalidInput(
+            f"The sites shared {listed(lone, 2)} without lora_A, which peft would draw anew; "
+            f"{_OTHER_WAY}."
+        )
     return saved
 
 

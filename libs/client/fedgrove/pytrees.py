@@ -41,6 +41,8 @@ def is_random_state(node: Any) -> bool:
 
 
 def is_untrained(node: object) -> bool:
-    """Whether this is an nnx variable that no optimizer steps, such as a `BatchStat`."""
+    """Whether this is an optax state, or an nnx variable that is no parameter."""
+    if type(node).__module__.startswith("optax."):  # A step could take a second moment below 0.
+        return True
     nnx = sys.modules.get("flax.nnx")
     return bool(nnx and isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param))

@@ -67,7 +67,7 @@ def describe(
         str | None, typer.Option(help="The character between cells, or tab or space.")
     ] = None,
     date_format: Annotated[
-        str | None, typer.Option(help="How dates are written, such as %d/%m/%Y.")
+        Names, typer.Option(metavar="FORM", help="How dates are written, such as %d/%m/%Y.")
     ] = None,
     not_missing: Annotated[
         Names,
@@ -131,7 +131,7 @@ def describe(
             sheet=sheet,
             separator=arguments.SEPARATORS.get((separator or "").lower(), separator),
             decimal=decimal,
-            date_format=date_format,
+            date_format=date_format or (),
             encoding=encoding,
             skip_rows=arguments.row_numbers(skip_rows),
             keep_rows=arguments.row_numbers(keep_rows),

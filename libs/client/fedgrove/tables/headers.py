@@ -46,31 +46,41 @@ def find(rows: Iterable[Record], options: Options) -> Header:
     headers = [Header(len(sought.intersection(map(plain, row))), n, row) for n, row in top]
     most = max((each.found for each in headers), default=0)
     best, *later = [each for each in headers if each.found == most] or [Header(0, 0, [])]
-    for index, each in enumerate(later):
-        if _is_title(best.cells, each.cells) and not (
-            most and _recurs(each.cells, later[index + 1 :], sought)
+    filled = {number for number, _ in top}
+    for each in later:
+        is_set_apart = each.row - 1 not in filled and each.row + 1 in filled
+        if _is_title(best.cells, each.cells, is_set_apart) and not (
+            most and _is_value(each, best, headers, sought)
         ):
             best = each
     return best
 
 
-def _is_title(upper: Row, lower: Row) -> bool:
-    """Return whether the upper row leaves columns unnamed that the lower one could be naming."""
+def _is_title(upper: Row, lower: Row, is_set_apart: bool) -> bool:
+    """Return whether the lower row could be naming columns that the upper one does not."""
     filled, below = ([i for i, c in enumerate(row) if not is_blank(c)] for row in (upper, lower))
-    # The index that pandas writes has no name, so blanks at the start do not count.
-    if len(below) <= len(filled) or all(i < filled[0] or i in filled for i in below):
-        return False
+    # A header need not name every column, but it reaches as far as its records.
+    is_wider = len(below) > len(filled) and below[-1] > filled[-1]
     # Records have numbers. So has a header of years, but it begins with a name.
     has_years = len(filled) == 1 and len(below) > 2 and not is_number(lower[below[0]])
-    return has_years or not any(map(is_number, lower))
+    if is_wider and has_years:
+        return True
+    is_as_wide = is_set_apart and len(below) >= len(filled) > 1 and list(upper) != list(lower)
+    return (is_wider or is_as_wide) and not any(map(is_number, lower))
 
 
-def _recurs(row: Row, later: Iterable[Header], sought: set[str]) -> bool:
-    """Return whether other rows hold the same name in the same place, which makes it a value."""
-    names = list(map(plain, row))
+def _is_value(row: Header, upper: Header, rows: Iterable[Header], sought: set[str]) -> bool:
+    """Return whether a row stands among the values of a column, and is not the header of one."""
+    names = list(map(plain, row.cells))
     place = next(i for i, name in enumerate(names) if name in sought)
-    others = (list(map(plain, each.cells)) for each in later)
-    return any(other != names and other[place : place + 1] == [names[place]] for other in others)
+    above, below = {names[place]}, set()
+    for other in rows:
+        if other.row > upper.row and place < len(other.cells) and not is_blank(other.cells[place]):
+            if other.row < row.row:
+                above.add(plain(other.cells[place]))
+            elif list(map(plain, other.cells)) != names:
+                below.add(plain(other.cells[place]))
+    return not above.isdisjoint(below)
 
 
 def positions(header: Row, wanted: Sequence[str]) -> dict[str, int]:

@@ -19,7 +19,7 @@ class Options:
     sheet: str | None
     separator: str | None
     decimal: str | None
-    date_format: str | None
+    date_formats: Sequence[str]
     encoding: str | None
     skip_rows: frozenset[int]
     keep_rows: frozenset[int]
@@ -32,10 +32,9 @@ class Options:
         separator = self.separator
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
             raise InvalidInput(f"`separator` must be one character such as ';', not {separator!r}.")
-        if self.date_format is not None and "%" not in self.date_format:
-            raise InvalidInput(
-                f"`date_format` is written as in '%d/%m/%Y', and not as {self.date_format!r}."
-            )
+        for each in self.date_formats:
+            if "%" not in each:
+                raise InvalidInput(f"`date_format` is written as in '%d/%m/%Y', not as {each!r}.")
         try:
             b"".decode(codecs.lookup(self.encoding or "utf-8").name)
             "".encode(self.encoding or "utf-8")

@@ -35,7 +35,7 @@ def read_table(
     sheet: str | None = None,
     separator: str | None = None,
     decimal: Literal["point", "comma"] | None = None,
-    date_format: str | None = None,
+    date_format: Names = (),
     encoding: str | None = None,
     skip_rows: int | Iterable[int] = (),
     keep_rows: int | Iterable[int] = (),
@@ -57,7 +57,7 @@ def read_table(
         sheet: The workbook's sheet.
         separator: The character between a CSV file's cells.
         decimal: The decimal mark.
-        date_format: How dates are written, as in "%d/%m/%Y".
+        date_format: How dates are written, as in "%d/%m/%Y", or several such forms.
         encoding: The text's encoding, such as "cp1250".
         skip_rows: The numbers of rows that are not records, counted from 1 at the top of the file.
         keep_rows: The numbers of rows that are records, although they look like totals or notes.
@@ -78,7 +78,7 @@ def read_table(
         sheet=sheet,
         separator=separator,
         decimal=decimal,
-        date_format=date_format,
+        date_formats=listed(date_format),
         encoding=encoding,
         skip_rows=row_numbers("skip_rows", skip_rows),
         keep_rows=row_numbers("keep_rows", keep_rows),

@@ -33,6 +33,7 @@ class Records:
         self._size, self._skipped, self._ragged = len(header), skipped, ragged
         self._named = max((i for i, c in enumerate(header, 1) if not is_blank(c)), default=0)
         self._names = [word(cell) for cell in header if not is_blank(cell)]
+        self._known = set(self._names)
         self.first: list[Record] = []
         #: These never overlap the first, and are left empty if the table's end was not seen.
         self.last: deque[Record] = deque(maxlen=LAST_KEPT)
@@ -57,16 +58,23 @@ class Records:
                 break
         else:
             return False
-        if number in self._skipped or (word(first) == self._names[0] and self._is_header(row)):
+        if number in self._skipped or self._is_heading(number, row, word(first)):
             return False
         if not self._ragged and (len(row) < self._named or width(row[self._size :])):
             raise misshapen(number, row, self._size)
         return True
 
-    def _is_header(self, row: Row) -> bool:
-        """Headers repeat where two exports were joined. A lone name may be a value instead."""
+    def _is_heading(self, number: int, row: Row, first: str) -> bool:
+        """Headers repeat where two exports were joined, and SQL clients underline theirs."""
+        # A lone name may be a value instead.
+        if self._named < 2 or not (first in self._known or first.startswith("--")):
+            return False
         words = [word(cell) for cell in row if not is_blank(cell)]
-        return words == self._names and self._size > 1
+        if words != self._names and sorted(words) == sorted(self._names):
+            raise InvalidInput(
+                f"Row {number} repeats the header in another order; put the columns in one order."
+            )
+        return words == self._names or (len(words) > 1 and not "".join(words).strip("-"))
 
 
 def misshapen(number: int, row: Row, columns: int) -> InvalidInput:

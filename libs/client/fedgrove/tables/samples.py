@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,18 @@ class Sample:
         self.is_number = np.isfinite(self.numbers)
         self.is_filled = np.array([t.is_not_null() for t, _ in columns], bool).reshape(shape).T
         self.is_text = self.is_filled & ~self.is_number
+        marked = [marks[p].remove(n).is_null() for p, (_, n) in zip(places, columns, strict=True)]
+        self.is_marked = self.is_number & np.array(marked, bool).reshape(shape).T
+        self._text_columns = [list(compress(range(len(places)), r)) for r in self.is_text.tolist()]
+
+    def texts_of(self, row: int) -> list[str]:
+        return [self.texts[column][row] for column in self._text_columns[row]]
+
+    def decimal_places(self, row: int, column: int) -> int:
+        """Return how many places a number is written with, counting the 0 of 55.0."""
+        number = self.numbers[row, column]
+        written = re.fullmatch(r"-?\d+[.,](\d{1,2})", self.texts[column][row])
+        return max(len(written[1]) if written else 0, numerals.decimal_places(number))
 
     def is_label(self, row: int, column: int) -> bool:
         return bool(self.is_text[row, column] and _LABEL.fullmatch(self.texts[column][row]))
@@ -65,13 +78,17 @@ class Sample:
 def _parsed(cells: list[Any], marks: Marks, decimal: str | None) -> tuple[pl.Series, pl.Series]:
     """Return the cells as text, with nulls for the missing ones, and their numbers."""
     typed = [float(cell) if type(cell) in (int, float) else None for cell in cells]
-    texts = pl.Series([None if c is None else str(c) for c in cells], dtype=pl.String)
+    texts = pl.Series([None if c is None else _written(c) for c in cells], dtype=pl.String)
     texts = texts.str.strip_chars()
     numbers = pl.Series(typed, dtype=pl.Float64).fill_null(
         numerals.in_either(texts, decimal or "point")
     )
     is_missing = marks.match(texts, AMONG_VALUES) | texts.str.contains(r"^[^\w]*$")
     return texts.set((is_missing & numbers.is_null()).fill_null(True), None), numbers
+
+
+def _written(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell)
 
 
 def _counts(kept: list[tuple[int, Row]], place: int) -> bool:

@@ -75,6 +75,8 @@ def exchange[Model: nn.Module | Mapping[str, Any]](
         def send(client: Client) -> dict[str, Array]:
             history.require_consistent(sharing)
             if path:
+                if path != history.file:  # This raises for a file that is not ours.
+                    local_state.read(path, client)
                 local_state.save(path, client, local)
             result: dict[str, Array] = client.exchange(
                 arrays, weighting, timeout=timeout, buffers=marked, label=label
@@ -129,7 +131,7 @@ def resume(
         if compare:
             start = None if done else tensors.digest(sharing.tensors(sharing.shared))
             frozen = tensors.digest(sharing.frozen())
-            ranks.from_first(lambda client: client.compare_start(model=start, frozen=frozen))
+            ranks.from_first(lambda client: _compare(client, start, frozen))
         # The file is read in a new run too, so that one that is not ours is never overwritten.
         saved = ranks.arrays_from_first(lambda c: local_state.read(path, c)) if path else {}
         if done:
@@ -142,8 +144,7 @@ def resume(
             if not (local or has_its_own) and (lost := sharing.trained_locally()):
                 local_state.warn_lost(lost, done, path)
             loading.load(inventory.module, inventory, sharing.shared | local, saved | result)
-        history.file, history.kept = path, set(sharing.unshared)
-        history.digests = local_state.buffer_digests(sharing)
+        local_state.note_resumed(history, ranks.client, sharing, path)
         return done
 
 
@@ -174,6 +175,15 @@ def _require_group(group: Any, spans_processes: bool) -> None:
             "This model is trained by several processes, and the other ranks would train on "
             "without the result; make this call on every rank, with a process group as `group=`."
         )
+
+
+def _compare(client: Client, start: str | None, frozen: str) -> None:
+    try:
+        client.compare_start(model=start, frozen=frozen)
+    except InvalidInput as difference:
+        raise InvalidInput(
+            f"{difference} If the sites are meant to differ, as in dtype, pass `compare=False`."
+        ) from None
 
 
 def _latest(client: Client, wait: bool, timeout: float | None) -> dict[str, Array]:

@@ -25,7 +25,7 @@ class Chosen:
     names: set[str] = field(default_factory=set)
     #: The glob patterns and the functions among the choices, which can miss what was meant.
     patterns: list[str] = field(default_factory=list)
-    has_function: bool = False
+    functions: list[Callable[[str, Tensor], bool]] = field(default_factory=list)
     #: The names that those found.
     guessed: set[str] = field(default_factory=set)
     has_trainable: bool = False
@@ -44,12 +44,18 @@ def chosen(argument: str, choice: Choice, model: Inventory) -> Chosen:
         elif isinstance(item, nn.Module):  # A wrapper, or a module of some other model.
             found.names |= _of_layers(argument, [item], f"this {type(item).__name__}", model)
         elif callable(item) and not isinstance(item, type):
-            found.has_function = True
-            found.guessed.update(
+            found.functions.append(item)
+            matched = [
                 name
                 for name, entry in model.entries.items()
                 if isinstance(entry.value, Tensor) and item(name, entry.value)
-            )
+            ]
+            if not matched and argument == "keep_local":
+                raise InvalidInput(
+                    "The function in `keep_local` matches no tensor, so it would keep nothing at "
+                    "the site; correct it, or keep layers by type, as in `nn.BatchNorm2d`."
+                )
+            found.guessed.update(matched)
         else:
             raise InvalidInput(
                 f"`{argument}` takes names, not a {type(item).__name__}; it also takes patterns, "

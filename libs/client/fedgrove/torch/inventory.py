@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.nn.modules.loss import _Loss
 
 from fedgrove.errors import InvalidInput
 from fedgrove.patterns import Names, listed
@@ -161,7 +162,7 @@ def _sources(layer: nn.Module, prefix: str, trained: bool) -> Iterator[tuple[str
     parameters = {name: each for name, each in layer._parameters.items() if each is not None}
     for name, parameter in parameters.items():
         yield prefix + name, Source(layer, name, parameter, False, parameter.requires_grad)
-    if parameters:
+    if parameters or isinstance(layer, _Loss):  # A loss's class weights are the site's own.
         trained = any(parameter.requires_grad for parameter in parameters.values())
     if layer._buffers:
         # Freezing a BatchNorm does not stop its statistics. Only its mode does, and that varies.

@@ -3,7 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -19,6 +19,11 @@ from fedgrove.torch.sharing import Sharing
 from fedgrove_schema.layout import Array
 from fedgrove_system.atomic_files import replacing
 
+_ALIKE = (
+    "give `exchange` the same `only` and `keep_local`. If layers are frozen or unfrozen on the "
+    'way, name all that are ever trained in place of "trainable".'
+)
+
 
 @dataclass
 class History:
@@ -27,18 +32,23 @@ class History:
     leaf_id: str | None
     file: Path | None = None
     kept: set[str] = field(default_factory=set)
-    digests: dict[str, str] = field(default_factory=dict)
+    shared: set[str] = field(default_factory=set)
+    digests: dict[tuple[str, torch.dtype], str] = field(default_factory=dict)
     #: The module has been in a round, so its local tensors are newer than any file.
     has_exchanged: bool = False
 
     def require_consistent(self, sharing: Sharing) -> None:
         if leaving := [name for name in sharing.shared if name in self.kept]:
             raise InvalidInput(
-                f"`resume` kept {listed(leaving)} local, and this call would send them; give "
-                "`exchange` the same `only` and `keep_local`."
+                f"`resume` kept {listed(leaving)} local, and this call would send them; {_ALIKE}"
+            )
+        if staying := [name for name in sharing.unshared if name in self.shared]:
+            raise InvalidInput(
+                f"`resume` took {listed(staying)} to be shared, and this call would not send them; "
+                f"{_ALIKE}"
             )
         digests = buffer_digests(sharing)
-        if changed := [name for name, now in digests.items() if self.digests.get(name, now) != now]:
+        if changed := [key[0] for key, now in digests.items() if self.digests.get(key, now) != now]:
             raise InvalidInput(
                 f"Training changes buffers that `only` leaves unshared: {listed(changed)}. The "
                 "run's model would not be this site's. Add them to `only`, or name them in "
@@ -47,20 +57,35 @@ class History:
         self.digests = digests
 
 
-_histories: WeakKeyDictionary[nn.Module, History] = WeakKeyDictionary()
+#: By module and, for what `resume` was told last, by client.
+_histories: WeakKeyDictionary[nn.Module | Client, History] = WeakKeyDictionary()
 
 
 def history(module: nn.Module | None, client: Client | None) -> History:
+    """A copy of the module that was resumed, or its `state_dict`, is bound by the same choice."""
     leaf_id = str(client.leaf_id) if client else None
-    if module is None:
-        return History(leaf_id)
-    if module not in _histories or _histories[module].leaf_id != leaf_id:
-        _histories[module] = History(leaf_id)
-    return _histories[module]
+    if module is not None and module in _histories and _histories[module].leaf_id == leaf_id:
+        return _histories[module]
+    resumed = _histories.get(client) if client else None
+    found = replace(resumed or History(leaf_id), digests={}, has_exchanged=False)
+    if module is not None:
+        _histories[module] = found
+    return found
 
 
-def buffer_digests(sharing: Sharing) -> dict[str, str]:
-    return {name: tensors.digest({name: t}) for name, t in sharing.presumed_constant().items()}
+def note_resumed(
+    found: History, client: Client | None, sharing: Sharing, file: Path | None
+) -> None:
+    found.file, found.kept, found.shared = file, set(sharing.unshared), set(sharing.shared)
+    found.digests = buffer_digests(sharing)
+    if client:
+        _histories[client] = found
+
+
+def buffer_digests(sharing: Sharing) -> dict[tuple[str, torch.dtype], str]:
+    """A buffer's digest goes by its dtype too, because a trainer may cast the model."""
+    buffers = sharing.presumed_constant().items()
+    return {(name, each.dtype): tensors.digest({name: each}) for name, each in buffers}
 
 
 def as_path(file: StrPath) -> Path:

@@ -1,11 +1,11 @@
 """Divides a model into what is federated and what stays, and refuses a division that is a slip."""
 
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch import Tensor
 
 from fedgrove.errors import InvalidInput
 from fedgrove.patterns import listed
 from fedgrove.peft_names import SAVED_MODULE
+from fedgrove.torch import norms
 from fedgrove.torch.choices import Choice, Chosen, chosen
 from fedgrove.torch.classes import is_distributed
 from fedgrove.torch.inventory import Entry, Inventory
@@ -36,11 +36,15 @@ class Sharing:
             if not stays:  # peft cannot load an adapter that lacks one of its saved modules.
                 self.shared |= {name: [name] for name in tie[1:] if SAVED_MODULE in name}
         self._require_sendable()
-        if self._only.has_function:
+        if self._only.functions:
             self._require_a_sound_function()
-            self._require_every_batch_norm(self.unshared.keys() - self.kept)
+            norms.require_all_kept(model, self.unshared.keys() - self.kept, self.shared)
         if self._kept.guessed:
-            self._require_every_batch_norm(self._kept.guessed)
+            norms.require_all_kept(model, self._kept.guessed, self.shared)
+        for function in (*self._only.functions, *self._kept.functions):
+            norms.require_not_by_name(
+                model, function, self.shared, function in self._kept.functions
+            )
         self._require_all_that_is_trained()
 
     def tensors(self, names: dict[str, list[str]]) -> dict[str, Tensor]:
@@ -56,15 +60,21 @@ class Sharing:
 
     def frozen(self) -> dict[str, Tensor]:
         """Return the parameters that are neither shared nor trained, such as LoRA's base model."""
-        return {name: e.value for name, e in self._staying() if not (e.is_buffer or e.is_trained)}
+        return {
+            name: entry.value
+            for name, entry in self._staying()
+            if not (entry.is_buffer or entry.is_trained or name in self.kept)
+        }
 
     def local(self) -> dict[str, list[str]]:
         """Return the tensors that stay and that training may change, which a restart would lose."""
         return {
             name: self.unshared[name]
             for name, entry in self._staying()
+            # A layer that is kept may be frozen now, and trained at other times.
             if entry.is_trained
-            or (entry.is_buffer and (name in self.kept or entry.value.is_floating_point()))
+            or name in self.kept
+            or (entry.is_buffer and entry.value.is_floating_point())
         }
 
     def trained_locally(self) -> list[str]:
@@ -72,7 +82,7 @@ class Sharing:
         return [
             name
             for name, entry in self._staying()
-            if (entry.source and entry.is_buffer and name in self.kept)
+            if (entry.source and name in self.kept)
             or (entry.is_trained and not _is_of_a_frozen_layer(entry))
         ]
 
@@ -105,8 +115,8 @@ class Sharing:
             raise InvalidInput(
                 "The function in `only` excludes nothing, so every tensor would leave the site: "
                 f"{listed(self.model.entries)}. To keep layers by type, pass "
-                "`keep_local=nn.BatchNorm2d`. To share everything, leave `only` out, or pass "
-                '`only="trainable"`.'
+                f"`keep_local={norms.types_of(self.model)}`. To share everything, leave `only` "
+                'out, or pass `only="trainable"`.'
             )
         for tie in self.shared.values():
             if kept := [name for name in tie if name not in names]:
@@ -123,9 +133,10 @@ class Sharing:
         ]
         if self._only.patterns or self._only.has_trainable:
             choice = listed(self._only.patterns or ["trainable"])
-        elif self._only.has_function:
-            # A function may well mean to keep layers, but peft adds a head without being asked.
-            choice, left_out = "a function", [name for name in left_out if SAVED_MODULE in name]
+        elif self._only.functions:
+            # A function may well mean to keep layers, but beside an adapter a head is overlooked.
+            choice, has_adapter = "a function", any("lora" in name.lower() for name in self.shared)
+            left_out = [name for name in left_out if has_adapter or SAVED_MODULE in name]
         else:
             return
         if left_out:
@@ -134,39 +145,6 @@ class Sharing:
                 f'{listed(left_out)}. To share them, pass the module with `only="trainable"`. If '
                 "each site is to train its own, name them in `keep_local`."
             )
-
-    def _require_every_batch_norm(self, staying: set[str]) -> None:
-        """Catch FedBN by name, which misses the likes of a ResNet's `downsample.1`."""
-        layers: dict[nn.Module, bool] = {}
-        statistics: list[str] = []
-        for name, entry in self.model.entries.items():
-            if not (source := entry.source):
-                continue
-            if not isinstance(source.layer, _BatchNorm):
-                layers[source.layer] = name in staying
-            elif source.attribute == "running_mean":
-                layers[source.layer] = name in staying
-                statistics.append(name)
-        missed = [name for name in statistics if name in self.shared]
-        if missed and _singled_out_batch_norms(layers) > 1:
-            raise InvalidInput(
-                "Some BatchNorm layers stay at the site, but the names of others do not match, and "
-                f"they would leave it: {listed(missed)}. To keep all, pass their type, as in "
-                "`keep_local=nn.BatchNorm2d`. To keep only some, give `keep_local` those layers or "
-                "their exact names."
-            )
-
-
-def _singled_out_batch_norms(stays: dict[nn.Module, bool]) -> int:
-    """Count the BatchNorm layers that stay while the other layers on both sides of them leave."""
-    count, pending, previous_stays = 0, 0, False
-    for layer, is_staying in stays.items():
-        if isinstance(layer, _BatchNorm):
-            pending += is_staying and not previous_stays
-        else:
-            count += 0 if is_staying else pending
-            pending, previous_stays = 0, is_staying
-    return count + pending
 
 
 def _is_of_a_frozen_layer(entry: Entry) -> bool:

@@ -67,7 +67,7 @@ class Category:
         bare = _without(names, self._marks.match(names, AMONG_VALUES))
         mark = self._notation.decimal.agreed or "point"
         if bare.count() and all(numerals.fit(each, mark).all() for each in (bare.head(9), bare)):
-            return _codes(bare, mark)
+            return _codes(bare, mark, any(part.has_nulls() for part in self._parts))
         if "NA" in self._usual_marks and (names == "NA").any():
             self._refuse_unclear_na(bare)
         return _without(names, names.is_in(self._usual_marks))
@@ -85,11 +85,13 @@ def _without(names: pl.Series, unwanted: pl.Series) -> pl.Series:
     return names.set(unwanted.fill_null(False), None) if unwanted.any() else names
 
 
-def _codes(numbers: pl.Series, mark: str) -> pl.Series:
+def _codes(numbers: pl.Series, mark: str, has_blank: bool) -> pl.Series:
     if mark == "comma" and not numbers.str.contains(".", literal=True).any():
         numbers = numbers.str.replace(",", ".", literal=True)
     # pandas writes every whole number in this way once a column has a missing value.
     is_widened = numbers.str.contains(r"^-?(0|[1-9][0-9]*)\.0$").all()
+    # Without one, 250.0 is more likely a diagnosis than a number.
+    is_widened &= has_blank or numbers.str.contains(r"^.{1,4}$").all()
     return numbers.str.head(-2) if is_widened else numbers
 
 

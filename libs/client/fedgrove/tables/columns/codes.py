@@ -9,7 +9,8 @@ import polars as pl
 from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns.marks import Marks
 
-_LIKE_NO_ANSWER = re.compile(r"-\d+|9*[6789]|7+|8+")
+#: Such as -9, 8, 97, 777, 995 and 888.8.
+_LIKE_NO_ANSWER = re.compile(r"-\d+|[6-9]|9[5-8]|([6-9])\1+\d?(\.\d+)?")
 
 
 def without_marked_labels(values: pl.Series, labels: Mapping[Any, str], marks: Marks) -> pl.Series:
@@ -20,7 +21,7 @@ def without_marked_labels(values: pl.Series, labels: Mapping[Any, str], marks: M
 def refuse_labelled_gaps(
     name: str, values: pl.Series, labels: Mapping[Any, str], marks: Marks
 ) -> None:
-    """Refuse a labelled code such as -9 or 999 that lies apart from the column's other values."""
+    """Refuse a labelled code such as -9 or 999 that is not part of the column's scale."""
     suspects = {
         float(code): label
         for code, label in labels.items()
@@ -42,7 +43,8 @@ def refuse_labelled_gaps(
         low = min(low, code) if is_scale and code >= low - 1 else low
     for code in present:
         number = f"{code:.15g}"
-        if (code > high or code < min(low, 0)) and number not in marks.kept:
+        is_apart = code > high or code < min(low, 0) or (code > 10 and not is_scale)
+        if is_apart and number not in marks.kept:
             mark = f"{name}={number}"
             raise InvalidInput(
                 f"In the column {name!r}, {number} is labelled {suspects[code]!r} but is "

@@ -19,7 +19,7 @@ _DATES = {
 }
 _TIME = re.compile(
     r"(?P<gap>[T:]|,? )\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half> ?[AaPp][Mm])?"
-    r"(?P<zone>Z| ?[+-]\d\d(:?\d\d)?)?$"
+    r"(?P<zone>Z| UTC| ?[+-]\d\d(:?\d\d)?)?$"
 )
 _SHORT_YEAR = r"\d\d?([/.-])(\d\d?|[A-Za-z]{3})\1\d\d"
 #: A column that mixes more forms than this is not one of dates.
@@ -27,7 +27,7 @@ _MOST_FORMS = 12
 
 
 def is_date(text: str, notation: Notation) -> bool:
-    if notation.date_format and _parse(pl.Series([text]), _given(text, notation)).count():
+    if _given(text, notation):
         return True
     day = _TIME.sub("", text)
     return any(re.fullmatch(each, day) for each in (*_DATES, _DAY_AND_MONTH, _SHORT_YEAR))
@@ -63,15 +63,13 @@ def _is_zoned(values: pl.Series) -> bool:
 def _form(
     cell: Cell, texts: pl.Series, at: Callable[[int], Cell], notation: Notation
 ) -> str | None:
-    if notation.date_format:
-        given = _given(cell.text, notation)
-        if _parse(pl.Series([cell.text]), given).count():
-            return given
+    if given := _given(cell.text, notation):
+        return given
     day, time = _TIME.sub("", cell.text), _time_form(cell.text)
     for pattern, form in _DATES.items():
         if match := re.fullmatch(pattern, day):
             return form.format(match[1]) + time
-    if notation.date_format:
+    if notation.date_formats:
         return None
     if re.fullmatch(_DAY_AND_MONTH, day):
         order = notation.day_order.of(cell.column) or _shown_order(cell, texts, at, notation)
@@ -85,9 +83,10 @@ def _form(
     return None
 
 
-def _given(text: str, notation: Notation) -> str:
-    form = notation.date_format or ""
-    return form if re.search("%[HIRT]", form) else form + _time_form(text)
+def _given(text: str, notation: Notation) -> str | None:
+    """Return the user's form that fits a text, with its time of day if the form has none."""
+    forms = (f if re.search("%[HIRT]", f) else f + _time_form(text) for f in notation.date_formats)
+    return next((form for form in forms if _parse(pl.Series([text]), form).count()), None)
 
 
 def _time_form(text: str) -> str:
@@ -117,6 +116,8 @@ def _shown_order(
 def _parse(texts: pl.Series, form: str) -> pl.Series:
     try:
         if re.search("%[HIRT]", form):
+            if form.endswith(" %#z"):
+                texts = texts.str.replace(" UTC", " +00", literal=True)
             values = texts.str.to_datetime(form, time_unit="us", strict=False)
         else:
             values = texts.str.to_date(form, strict=False)

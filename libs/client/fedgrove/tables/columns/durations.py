@@ -14,15 +14,20 @@ _DURATION = (
     r"(?P<minutes>[0-5][0-9]):(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?$"
 )
 _TWO_PARTS = r"^[0-9]{1,8}:[0-5][0-9]$"
+_TWELVE_HOURS = r"^[0-9]{1,2}:[0-5][0-9](:[0-5][0-9])? ?[AaPp][Mm]$"
 _MICROSECONDS = {"hours": 3600e6, "minutes": 60e6, "seconds": 1e6, "days": 86400e6}
 
 
 def is_duration(text: str) -> bool:
-    return bool(re.match(_DURATION, text) or re.match(_TWO_PARTS, text))
+    return any(re.match(each, text) for each in (_DURATION, _TWO_PARTS, _TWELVE_HOURS))
 
 
 def read(texts: pl.Series, at: Callable[[int], Cell], notation: Notation) -> pl.Series:
     """Return the texts' durations, with a null for each text that is not one."""
+    if len(halves := texts.str.contains(_TWELVE_HOURS).arg_true()):
+        whole = texts.gather(halves).str.replace(r"^(\d+:\d+) ?(\D\D)$", "$1:00$2")
+        times = whole.str.replace(" ", "").str.to_time("%I:%M:%S%p", strict=False)
+        texts = texts.clone().scatter(halves, times.dt.to_string("%T"))
     if len(short := texts.str.contains(_TWO_PARTS).arg_true()):
         whole = texts.gather(short)
         if notation.clock_format == "%H:%M":

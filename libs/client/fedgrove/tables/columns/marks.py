@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from string import ascii_lowercase
 
 import polars as pl
 
@@ -16,8 +17,11 @@ from fedgrove.tables.records import Row
 #: R, pandas, SQL and spreadsheets write these in a column of any kind.
 AMONG_NAMES = frozenset({"NA", "NaN", "nan", "NaT", "NULL", "null", "#N/A", "<NA>", "\\N"})
 #: These are missing, in any letter case, only where the other cells are numbers or dates.
-AMONG_VALUES = frozenset({each.lower() for each in AMONG_NAMES} | {"n/a", "."})
+AMONG_VALUES = frozenset(
+    {*map(str.lower, AMONG_NAMES), "n/a", ".", *(f".{letter}" for letter in ascii_lowercase)}
+)
 
+_DAY = re.compile(r"\d{4}-\d\d-\d\d([t ].*)?")
 _LIKE_A_NAME = re.compile(r".*[^\W\d].*(?<![<>!=])")
 
 
@@ -76,8 +80,13 @@ class Marks:
             if values.dtype.is_integer():
                 marks = marks.filter(marks == marks.floor())
         elif values.dtype in (pl.Date, pl.Datetime):
-            days = pl.Series(sorted(self.texts)).str.head(10).str.to_date("%F", strict=False)
-            return values.set(values.dt.date().is_in(days.drop_nulls().implode()), None)
+            # A mark matches as far as it goes: a whole day, or one moment of it.
+            for text in filter(_DAY.fullmatch, self.texts):
+                on_day = values.dt.date() == pl.Series([text[:10]]).str.to_date("%F", strict=False)
+                if text[11:] and values.dtype == pl.Datetime:
+                    on_day &= values.dt.to_string("%T").str.starts_with(text[11:19])
+                values = values.set(on_day.fill_null(False), None)
+            return values
         else:
             return values
         marked = marks.cast(values.dtype, strict=False).drop_nulls()

@@ -61,7 +61,7 @@ class Measure:
 
     def _values(self, rows: Sequence[int], cells: Cells) -> pl.Series:
         values = cells.values
-        if values.dtype in (pl.Categorical, pl.Enum, pl.Binary):
+        if values.dtype in (pl.Categorical, pl.Enum):
             values = values.cast(pl.String)
         if cells.numbers is not None and cells.numbers.count():
             values = self._of_mixed(rows, values, cells.numbers)

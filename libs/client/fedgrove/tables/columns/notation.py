@@ -50,10 +50,13 @@ class Notation:
     def __init__(self, options: Options, usual_decimal: str | None, must_agree: bool) -> None:
         self.decimal, self.day_order = Convention(options.decimal), Convention(None)
         self.usual_decimal = usual_decimal
-        #: The given format is either of dates or of times that have only two parts.
-        is_clock = options.date_format in ("%H:%M", "%M:%S")
-        self.date_format = None if is_clock else options.date_format
-        self.clock_format = options.date_format if is_clock else None
+        #: Each given format is either of dates or of times that have only two parts.
+        clocks = [each for each in options.date_formats if each in ("%H:%M", "%M:%S")]
+        self.clock_format = next(iter(clocks), None)
+        # Python's %f is any number of digits, which Polars writes as %.f.
+        self.date_formats = [
+            f.replace(".%f", "%.f") for f in options.date_formats if f not in clocks
+        ]
         self._must_agree = must_agree
 
     def settle(self) -> None:

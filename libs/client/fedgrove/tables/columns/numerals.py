@@ -1,5 +1,7 @@
 """Reads numbers as people write them, with a decimal point or comma and groups of digits."""
 
+from decimal import Decimal
+
 import polars as pl
 
 MARKS = {"point": ".", "comma": ","}
@@ -42,3 +44,7 @@ def parse_bare(texts: pl.Series, mark: str) -> pl.Series:
 def in_either(texts: pl.Series, likelier: str) -> pl.Series:
     other = "comma" if likelier == "point" else "point"
     return parse(texts, likelier).cast(pl.Float64).fill_null(parse(texts, other))
+
+
+def decimal_places(number: float) -> int:
+    return max(-int(Decimal(f"{number:.12g}").as_tuple().exponent), 0)

@@ -27,7 +27,7 @@ _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _DAMAGE: tuple[Any, ...] = (
     BadZipFile,
     EOFError,
-    igzip.BadGzipFile,
+    OSError,
     isal_zlib.error,
     lzma.LZMAError,
     zlib.error,
@@ -56,6 +56,8 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
                 file.seek(0)
             yield file
     except _DAMAGE as error:
+        if getattr(error, "errno", None):  # It is the system's, and not a decompressor's.
+            raise
         raise InvalidInput(f"{path} is damaged or cut short ({error}).") from None
 
 

@@ -40,16 +40,20 @@ class Delimited(Source):
         self.header = self._header.cells
         self.records = Records(self.header, options.skip_rows)
         self.usual_decimal = "point" if self._dialect.separator == "," else None
-        self._is_plain = f'{self._dialect.separator} "'.encode() not in self._first
-        self._quotes_na = b'"NA"' in self._first
+        self._quoting_na = self._places_of_quoted_na() if b'"NA"' in self._first else set()
         self._next_row = 1
 
     def traits(self, place: int) -> Traits:
-        return Traits(quotes_na=self._quotes_na)
+        return Traits(quotes_na=place in self._quoting_na)
 
     def blocks(self, wanted: Wanted) -> Iterator[Block]:
         def in_bulk(piece: bytes) -> tuple[bytes, pl.DataFrame | None]:
-            is_worth_it = self._is_plain and len(piece) > lines.SMALL_BYTES
+            # Polars takes a quote after a space for part of the text.
+            style = self._first if b'"' in self._first else piece
+            is_padded = b'"' in style and f'{self._dialect.separator} "'.encode() in style
+            is_worth_it = len(piece) > lines.SMALL_BYTES and not (
+                is_padded or self._dialect.is_escaped
+            )
             return piece, bulk.read(piece, wanted()) if is_worth_it else None
 
         with self._decoding(), ThreadPoolExecutor(_THREADS) as threads:
@@ -64,6 +68,10 @@ class Delimited(Source):
                     self._next_row = rows.stop
                     self.records.pass_over(len(rows))
                     yield Block(rows, {place: Cells(frame[str(place)]) for place in wanted()})
+
+    def _places_of_quoted_na(self) -> set[int]:
+        rows = self._dialect.split(_lines(self._first.replace(b'"NA"', b'"\1"')))
+        return {place for row in rows if "\1" in row for place, c in enumerate(row) if c == "\1"}
 
     def _row_by_row(
         self, piece: bytes, following: Iterator[bytes], wanted: Mapping[int, object]
@@ -98,7 +106,10 @@ class Delimited(Source):
                 yield self._next_row, row
                 self._next_row, row_has_ended = self._next_row + 1, True
         except csv.Error as error:
-            raise InvalidInput(f"Row {self._next_row} has a stray quote ({error}).") from None
+            raise InvalidInput(
+                f"Row {self._next_row} has a stray quote ({error}); remove it, or put its cell in "
+                "quotes and double the one inside."
+            ) from None
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:

@@ -12,23 +12,29 @@ from fedgrove.tables.options import Options
 from fedgrove.tables.records import Row, is_blank, width
 
 _QUOTED = re.compile(r'"[^"]*"')
+_IDENTIFIER = re.compile(
+    r"id$|#|(\b|_)(id|no|nr|num(ber)?|key|code|index|row|name|mrn|patient|subject|record|case)(\b|_)"
+)
 
 
 class Dialect(NamedTuple):
     separator: str
     #: Spaces before a cell are padding. With a space as the separator, a run of them is then one.
     is_padded: bool = True
+    #: A quote within quotes has a backslash before it, as R's `write.table` writes it.
+    is_escaped: bool = False
 
     def split(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        if self == ALIGNED:
+        if self.is_escaped:
+            lines = (line.replace('\\"', '""') for line in lines)
+        if self.separator == " " and self.is_padded:
             lines = (line.replace("\t", " ").rstrip(" \r\n") + "\n" for line in lines)
         padded = self.is_padded
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=padded, strict=strict)
 
 
-ALIGNED = Dialect(" ")
 #: On a tie the first wins, so a comma in a one-column file stays part of its cell.
-_DIALECTS = [*map(Dialect, "\t;|,"), Dialect(" ", is_padded=False), ALIGNED]
+_DIALECTS = [*map(Dialect, "\t;|,"), Dialect(" ", is_padded=False), Dialect(" ")]
 
 
 class Layout(NamedTuple):
@@ -52,10 +58,20 @@ def find(lines: Sequence[str], options: Options) -> Layout:
 
 
 def _layout(dialect: Dialect, lines: Sequence[str], options: Options) -> Layout:
+    if any('\\"' in line for line in lines) and not _is_sound(dialect, lines):
+        dialect = dialect._replace(is_escaped=True)
     rows = list(enumerate(dialect.split(lines), 1))
     header = headers.find(rows, options)
     below = [row for n, row in rows[header.row :] if width(row) and n not in options.skip_rows]
     return Layout(dialect, header, below)
+
+
+def _is_sound(dialect: Dialect, lines: Sequence[str]) -> bool:
+    try:
+        list(dialect.split(lines, strict=True))
+    except csv.Error:
+        return False
+    return True
 
 
 def _merit(layout: Layout, lines: Sequence[str], is_given: bool) -> tuple[int, bool, int]:
@@ -94,24 +110,35 @@ def _has_row_names(layout: Layout, lines: Sequence[str], options: Options) -> bo
         return False
     is_counted = names == [str(number) for number in range(1, len(names) + 1)]
     text = "".join(lines[header.row :])
+    # R quotes a row's name and no number. Other programs quote all cells, or only their text.
     is_quoted = _begins_quoted(layout, lines) and bool(re.search(r"\d", _QUOTED.sub("", text)))
-    if is_quoted and (is_counted or all(map(str.isdigit, names))):
+    ends_blank = 2 * sum(is_blank(row[-1]) for row in rows) > len(rows)
+    if is_quoted and (all(map(str.isdigit, names)) or not ends_blank):
         return True
     named = list(map(headers.plain, header.cells))
     measured = [named.index(n) for n in map(headers.plain, options.measured) if n in named]
-    if any(not is_blank(row[-1]) for row in rows):
-        # The other cause of one more cell in every row is a decimal comma outside quotes.
-        is_split = layout.dialect.separator == "," and not (is_quoted or is_counted)
-        return not (is_split and all(map(headers.is_number, names)))
-    # Either the last column is empty, or every row ends with a separator.
-    plain, shifted = (all(_has_values(rows, at + shift) for at in measured) for shift in (0, 1))
-    if plain != shifted or (is_counted and 0 in measured):
-        return shifted
+    seconds = [row[1].strip() for row in rows]
+    if ends_blank:  # Either the last column is empty, or every row ends with a separator.
+        plain, shifted = (all(_has_values(rows, at + shift) for at in measured) for shift in (0, 1))
+        if plain != shifted:
+            return shifted
+    if _IDENTIFIER.search(named[0]):
+        # The heading is that of the first cells, unless the second ones are identifiers too.
+        are_distinct = len(set(seconds)) == len(seconds)
+        if seconds == names or (are_distinct and not ends_blank and not _has_values(rows, 1)):
+            return True
+        if ends_blank and not are_distinct:
+            return False
+    elif (is_counted and not ends_blank) or (
+        0 in measured and (is_counted or not _has_values(rows, 0))
+    ):
+        return True
     listed = list(map(str, header.cells))
+    remedy = f" or, if they end with a separator, `names={listed!r}`" if ends_blank else ""
     raise InvalidInput(
-        "Every row has one cell more than the header: either a row name at its start, as R writes, "
-        "or nothing at its end. Name all columns in place of the header, with "
-        f"`skip_rows={header.row}` and either `names={['row', *listed]!r}` or `names={listed!r}`."
+        "Every row has one cell more than the header. If a value holds the separator, quote it. If "
+        "the rows begin with their names, as R writes them, name all columns in place of the "
+        f"header: give `skip_rows={header.row}` and `names={['row', *listed]!r}`{remedy}."
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fedgrove.errors import InvalidInput
-from fedgrove.tables.encodings import WESTERN_CHARACTERS
+from fedgrove.tables.encodings import as_western
 
 MAX_LINE_BYTES = 2**24
 
@@ -48,9 +48,7 @@ def pieces(path: Path, file: IO[bytes], encoding: str | None, western: bool) -> 
         if stream is file:
             return bytes(piece + rest)
         text: str = piece + rest
-        if western and not text.isascii():
-            text = codecs.charmap_decode(text.encode("latin-1"), "strict", WESTERN_CHARACTERS)[0]
-        return text.encode()
+        return (as_western(text) if western and not text.isascii() else text).encode()
 
     piece = read(SMALL_BYTES).removeprefix(codecs.BOM_UTF8)
     if b"\0" in piece[:4096]:

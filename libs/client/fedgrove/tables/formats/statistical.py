@@ -10,7 +10,7 @@ import polars as pl
 import pyreadstat
 
 from fedgrove.errors import InvalidInput
-from fedgrove.tables.encodings import WESTERN, NotUtf8
+from fedgrove.tables.encodings import NotUtf8, as_western
 from fedgrove.tables.formats.calendars import as_displayed
 from fedgrove.tables.formats.typed import Typed
 from fedgrove.tables.options import Options
@@ -38,12 +38,17 @@ class Statistical(Typed):
             is_old_stata = kind == "Stata" and not re.match(rb".{28}1(1[89]|2\d)", content[:31])
             if kind == "SAS transport":
                 _require_one_whole_table(path, content)
-        # These name no encoding.
+        # These name no encoding. As UTF-8, the library would drop a last letter that is not valid.
         self._is_unnamed = not options.encoding and (is_old_stata or kind == "SAS transport")
         if self._is_unnamed:
-            self._encoding, self.is_assumed_western = WESTERN if western else "utf-8", western
+            self._encoding, self.is_assumed_western = "iso-8859-1", western
         _, self._about = self._read(metadataonly=True)
         self._labels = self._all_labels(options) if options.labels else {}
+        if self._is_unnamed and kind == "Stata":
+            self._labels = {
+                name: {code: self._decoded(text) for code, text in labels.items()}
+                for name, labels in self._labels.items()
+            }
         super().__init__(self._about.column_names, options)
 
     def traits(self, place: int) -> Traits:
@@ -68,6 +73,8 @@ class Statistical(Typed):
         )
         types, forms = self._about.readstat_variable_types, self._about.original_variable_types
         program = self._kind.split()[0]
+        for name in (each for each in names if self._is_unnamed and types[each] == "string"):
+            cells[name] = [text and self._decoded(text) for text in cells[name]]
         columns = (
             pl.Series(name, cells[name], _DTYPES.get(types[name], pl.Int64)) for name in names
         )
@@ -83,13 +90,18 @@ class Statistical(Typed):
             )
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
             is_text = isinstance(error, UnicodeError) or "encoding" in str(error)
-            if is_text and self._is_unnamed and not self.is_assumed_western:
-                raise NotUtf8 from None
             remedy = "; give its text's encoding, as in `encoding='cp1252'`" if is_text else ""
             raise InvalidInput(
                 f"{self._path} cannot be read as a {self._kind} file ({error}){remedy}."
             ) from None
         return found
+
+    def _decoded(self, text: str) -> str:
+        """Return what the bytes that were read as Latin-1 stand for."""
+        try:
+            return as_western(text) if self.is_assumed_western else text.encode("latin-1").decode()
+        except UnicodeError:
+            raise NotUtf8 from None
 
     def _all_labels(self, options: Options) -> dict[str, dict[Any, str]]:
         if not self._kind.startswith("SAS"):

@@ -1,6 +1,7 @@
 """What the formats that store their columns' names and types have in common."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 import polars as pl
 
@@ -34,7 +35,10 @@ class Typed(Source):
             rows: Sequence[int] = range(start, start := start + frame.height)
             if self._skipped:
                 kept = [number not in self._skipped for number in rows]
-                frame, rows = frame.filter(pl.Series(kept)), pl.Series(rows).filter(kept).to_list()
+                frame, rows = (
+                    frame.filter(pl.Series(kept, dtype=pl.Boolean)),
+                    list(compress(rows, kept)),
+                )
             self.records.pass_over(len(rows))
             yield Block(rows, dict(zip(places, map(Cells, _nameless(frame)), strict=True)))
         self._keep_first(sampled_places(self.header, places))

@@ -69,25 +69,26 @@ class Workbook(Source):
 
 
 class _Merged:
-    """Gives each row of a merged range the value, which the file has only in its first cell."""
+    """Gives each row of a merged range the value, which the file has only in its first cell.
+
+    The range's other columns stay blank, as they are about something else.
+    """
 
     def __init__(self, sheet: Any, header_row: int) -> None:
         ranges = [each for each in sheet.merged_cell_ranges or () if each[0][0] >= header_row]
-        self._coming, self._first_column = sorted(ranges, reverse=True), sheet.start[1]
-        self._open: list[tuple[int, range, object]] = []
+        self._coming = sorted(ranges, reverse=True)
+        #: By place, the last row's number and the value.
+        self._open: dict[int, tuple[int, object]] = {}
 
     def fill(self, number: int, row: list[object]) -> None:
         while self._coming and self._coming[-1][0][0] < number:
-            (_, left), (bottom, right) = self._coming.pop()
-            # A range that runs across from the first column is a heading or a label.
-            right = left if left == self._first_column else min(right, len(row) - 1)
-            if left < len(row):
-                self._open.append((bottom + 1, range(left, right + 1), row[left]))
-        if self._open:
-            self._open = [each for each in self._open if number <= each[0]]
-            # A row with no cell of its own is only the lower half of a tall record.
-            for _, places, value in self._open if width(row) else ():
-                row[places.start : places.stop] = [value] * len(places)
+            (_, place), (bottom, _) = self._coming.pop()
+            if place < len(row):
+                self._open[place] = bottom + 1, row[place]
+        # A row with no cell of its own is only the lower half of a tall record.
+        for place, (last, value) in self._open.items() if self._open and width(row) else ():
+            if number <= last:
+                row[place] = value
 
 
 def _chosen_sheet(book: Any, options: Options) -> _Sheet:
