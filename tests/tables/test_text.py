@@ -93,6 +93,8 @@ def test_encodings_that_need_no_option(saved, encoding):
         ("Győr", "cp1250"),
         ("Kočevje", "cp1250"),
         ("Москва", "cp1251"),
+        ("ж", "cp1251"),
+        ("м", "cp1251"),
         ("Köln", "mac_roman"),
         ("Créteil", "mac_roman"),
         ("Eskişehir", "cp1254"),

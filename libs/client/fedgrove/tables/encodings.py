@@ -49,6 +49,10 @@ def confirm_western(used: Iterable[str], header: Row) -> None:
         readings.setdefault(reading, (encoding, guess["confidence"]))
     _, own = readings.get(tuple(names), (_WESTERN, -1.0))
     others = {text: guess for text, guess in readings.items() if text != tuple(names)}
+    # The detector makes nothing of single letters, such as the Russian ones for male and female.
+    if not others and any(each.isalpha() and len(each) == 1 for each in names):
+        others = {tuple(each.decode("cp1251", "replace") for each in raw): ("cp1251", 1.0)}
+        readings |= others
     if own >= _LEAD * max((confidence for _, confidence in others.values()), default=0):
         return
     likeliest = next(iter(others))

@@ -18,7 +18,7 @@ _DATES = {
     r"[A-Za-z]{3,9} \d\d?(,? )\d{4}": "%B %d{0}%Y",
 }
 _TIME = re.compile(
-    r"(?P<gap>[T:]|,? )\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half> ?[AaPp][Mm])?"
+    r"(?P<gap>[T:]|,? +)\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half> ?[AaPp][Mm])?"
     r"(?P<zone>Z| UTC| ?[+-]\d\d(:?\d\d)?)?$"
 )
 _SHORT_YEAR = r"\d\d?([/.-])(\d\d?|[A-Za-z]{3})\1\d\d"

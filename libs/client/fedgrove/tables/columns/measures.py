@@ -1,6 +1,7 @@
 """Collects a column of numbers, dates or durations."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import polars as pl
@@ -133,9 +134,11 @@ class Measure:
         return max(_READERS, key=kinds.count)
 
     def _not_a_value(self, cell: Cell) -> InvalidInput:
+        is_dated = self._kind == "date" or re.match(r"\d+([-/.])\w+\1\d", cell.text)
+        form = " give its form with `date_format`," if is_dated else ""
         return InvalidInput(
-            f"{cell} is not a {self._kind or 'number'}; correct it, mark it with `missing`, leave "
-            f"the row out with `skip_rows={cell.row}`, or count the column with `categories`."
+            f"{cell} is not a {self._kind or 'number'}; correct it,{form} mark it with `missing`, "
+            f"leave the row out with `skip_rows={cell.row}`, or count the column with `categories`."
         )
 
 
@@ -161,7 +164,7 @@ def _plain(values: pl.Series, name: str) -> pl.Series:
         return values.cast(pl.Float64)
     if dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Null:
         return values
-    raise InvalidInput(f"The column {name!r} holds {dtype}, and not one value in each row.")
+    raise InvalidInput(f"The column {name!r} holds {dtype}, which is no number, date or duration.")
 
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:

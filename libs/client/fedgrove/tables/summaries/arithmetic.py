@@ -36,27 +36,25 @@ def running_totals(sample: Sample) -> set[int]:
 def explain(row: int, sample: Sample, shapes: Shapes, found: Collection[int]) -> str | None:
     """Return why a row is a summary, if it is one. `found` has those that are known."""
     columns = _compared_columns(row, sample, shapes)
-    follows_one = row - 1 in found and bool(shapes.is_at_end[row] and shapes.texts[row] < 2)
+    # A block of statistics may end with some that any record could have, such as the quartiles.
+    is_in_block = (
+        {row - 2, row - 1} <= set(found) and shapes.is_at_end[row] and not shapes.texts[row]
+    )
     is_beside_one = shapes.is_odd[row] and (row - 1 in found or row + 1 in found)
-    is_labelled = bool(shapes.is_labelled[row] or shapes.has_word[row] or is_beside_one)
+    is_labelled = bool(
+        shapes.is_labelled[row] or shapes.has_word[row] or is_beside_one or is_in_block
+    )
     for group in _groups(row, sample, shapes, found) if columns else ():
-        best = {
-            column: min(each, key=lambda match: match.chance)
-            for column in columns
-            if (
-                each := _matches(
-                    row, column, group.rows, sample, shapes, is_labelled or follows_one
-                )
-            )
-        }
+        matches = {c: _matches(row, c, group.rows, sample, shapes, is_labelled) for c in columns}
+        best = {c: min(each, key=lambda match: match.chance) for c, each in matches.items() if each}
         # A row with an identifier, or with several texts, is a record even if it has the mean.
         is_like_records = shapes.has_identifier[row] or (shapes.texts[row] > 1 and not is_labelled)
         has_sum = any("sum" in match.statistic for match in best.values())
-        if not best or (is_like_records and not (has_sum or shapes.key in best or follows_one)):
+        if not best or (is_like_records and not (has_sum or shapes.key in best)):
             continue
         chance = math.prod(match.chance for match in best.values())
         chance *= _MISMATCH ** (len(columns) - len(best))
-        limit = 0.1 if is_labelled or follows_one else _limit(row, shapes, group.is_whole_table)
+        limit = 0.1 if is_labelled else _limit(row, shapes, group.is_whole_table)
         if chance < limit:
             column = min(best, key=lambda each: best[each].chance)
             return reason(sample.numbers[row, column], best[column].statistic, sample.names[column])
@@ -93,10 +91,10 @@ def _matches(
             Match(name, max(chance, share))
             for name, chance in statistics.matches(number, places, others)
         ]
-        if is_labelled or shapes.lacks_identifier[row]:
+        if is_labelled or (shapes.lacks_identifier[row] and not shapes.texts[row]):
             names = statistics.plain_matches(number, places, others)
             chance = share + 0.5 / max(len(records), 20)
-            found += [Match(name, chance) for name in names if is_labelled or name == "count"]
+            found += [Match(name, chance) for name in names]
     return found
 
 

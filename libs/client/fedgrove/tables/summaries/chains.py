@@ -1,6 +1,7 @@
 """Finds subtotals by their sums alone, which tile a column from one end to the other."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -36,7 +37,9 @@ def subtotals(sample: Sample, found: Collection[int]) -> Iterator[tuple[int, str
 def _may_have_any(sample: Sample, column: int) -> bool:
     first = np.nan_to_num(sample.numbers[: sample.first_count, column])
     whole = sample.whole[column]
-    return is_outsized(whole.max(), whole) or bool(_links(first[first > 0]))
+    largest: Any = whole.max()
+    is_large = is_outsized(largest, whole) and largest >= first[1:1000].sum()
+    return bool(is_large or _links(first[first > 0]))
 
 
 def _links(values: Array) -> list[int]:

@@ -12,7 +12,9 @@ from fedgrove_schema.layout import Array
 #: A total that is out of date adds up to nothing, so the commonest labels count by themselves.
 _LABELS = re.compile(r"(((grand|sub)[ -]?)?totals?|sum|mean|median|average)( ?\(.*\))?:?", re.I)
 #: These, in any cell, count only together with the arithmetic.
-_WORDS = re.compile(r"\b((sub)?totals?|sum|mean|median|average|count|all|overall)\b", re.I)
+_WORDS = re.compile(
+    r"\b((sub)?totals?|sum|mean|median|average|count|n|min|max|all|overall)\b", re.I
+)
 _DATE = re.compile(r"\d{1,4}[-./]\w{1,3}[-./]\d{2}")
 #: So many rows at the top and at the bottom are always looked at.
 _TOP, _BOTTOM = 3, 10
@@ -44,11 +46,11 @@ class Shapes:
         #: The row has words where nearly all others have a number or a code as their identifier.
         self.is_labelled = _labelled(sample.texts[key], is_words, bool(self.is_numeric[key]))
         stands_out = self.is_bare | self.is_labelled | lacks_key
+        #: The rows that begin with a word such as "Total", and those that have one anywhere.
         self.labels = self._rare(sample, _LABELS.fullmatch, stands_out, anywhere=False)
         self.is_labelled[list(self.labels)] = True
-        self.has_word = np.isin(
-            range(size), list(self._rare(sample, _WORDS.search, stands_out, True))
-        )
+        worded = self._rare(sample, _WORDS.search, stands_out, anywhere=True)
+        self.has_word = np.isin(range(size), list(worded))
         #: The row has a label or no identifier, and few other texts.
         self.is_apart = (self.is_labelled | self.lacks_identifier) & (self.texts <= 2)
         self.is_odd = self.is_apart | self.is_bare | (lacks_key & (self.texts == 0))
@@ -62,11 +64,12 @@ class Shapes:
             for text in dict.fromkeys(sample.texts_of(row)[: None if anywhere else 1]):
                 by_text[text].append(row)
         last = np.flatnonzero(sample.is_number.any(axis=1))[-1:].tolist() if sample.has_end else []
+        most_texts = 1 if anywhere else 2
         return {
             row: text
             for text, rows in by_text.items()
             if matches(text)
-            if stands_out[rows].all() or (rows == last and self.texts[rows[0]] <= 2)
+            if stands_out[rows].all() or (rows == last and self.texts[rows[0]] <= most_texts)
             for row in rows
         }
 

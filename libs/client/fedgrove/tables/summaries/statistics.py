@@ -36,7 +36,7 @@ def matches(number: float, places: int, others: pl.Series) -> Iterator[Match]:
         "standard error": spread / math.sqrt(count),
         "variance": spread * spread,
     }
-    for name, value in averages.items() if spread else ():
+    for name, value in averages.items() if spread and number else ():
         if abs(number - value) <= tolerance:
             chance = min(tolerance / spread, 1.0)
             if is_finer(number, others):
@@ -58,7 +58,8 @@ def _sums(number: float, tolerance: float, total: float, others: pl.Series) -> I
     slack = tolerance * math.sqrt(others.count()) if number % 1 else tolerance
     slack = min(max(slack, 1e-6 * abs(number) * bool(total % 1)), 1e-3 * abs(number))
     if abs(number - total) <= slack:
-        yield Match("sum", min(2 * max(slack, tolerance) / max(abs(number), largest), 1) * share**3)
+        chance = min(2 * max(slack, tolerance) / max(abs(number), largest), 1) * share**3
+        yield Match("sum", chance if others.count() > 3 else max(chance, 0.01))
     elif share < 1 / 8:
         yield Match("approximate sum", share**2 / 2)
 
