@@ -13,8 +13,8 @@ from fedgrove.tables.columns.marks import AMONG_VALUES, Marks
 from fedgrove.tables.records import Records, Row, is_blank
 
 _MOST_COLUMNS = 12
-#: A label is words, and not an identifier such as P041 or A17.
-_LABEL = re.compile(r"(?=.*[^\W\d]{2})(\D*|.*\s.*)|[^\W\d]|[nN] ?= ?\d+", re.DOTALL)
+#: A label is words, N=40 or 25%, and not an identifier such as P041 or A17.
+_LABEL = re.compile(r"(?=.*[^\W\d]{2})(\D*|.*\s.*)|[^\W\d]|[nN] ?= ?\d+|\d+%", re.DOTALL)
 
 
 def sampled_places(header: Row, wanted: Collection[int]) -> list[int]:
