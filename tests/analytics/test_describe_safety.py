@@ -197,7 +197,7 @@ def test_only_the_named_columns_are_read_and_their_order_is_each_sites_own():
     [
         ({"x": [1, "?"]}, {}, "'x' holds '\\?'.*`categories`"),
         ({"x": [1, math.inf]}, {}, "infinite"),
-        ({"x": [np.timedelta64(3, "D"), 3]}, {}, "holds 3 among durations"),
+        ({"x": [np.timedelta64(3, "D"), 3.5]}, {}, "holds 3.5 among durations"),
         ({}, {}, "nothing to describe"),
         ([1, 2], {}, "not a table"),
         (iter([USUAL]), {}, "give a function"),
