@@ -149,6 +149,13 @@ def test_the_header_that_r_writes_is_one_cell_short(saved, separator, quoting, l
     assert table.to_dict(as_series=False) == {"age": AGES, "chol": [200] * 40}
 
 
+@pytest.mark.parametrize("separator", [" ", "\t"])
+@pytest.mark.parametrize("identifier", ["{}", "10{}", "P{}"])
+def test_r_writes_row_names_beside_identifiers_without_quotes(saved, separator, identifier):
+    rows = [HEADER, *([n, identifier.format(n), *rest] for n, *rest in PATIENTS)]
+    assert read_table(saved(text(rows, separator)), "age")["age"].to_list() == AGES
+
+
 def test_r_writes_row_names_beside_a_single_column_and_of_any_kind(saved):
     for rows in ([[str(n), age] for n, age, _ in PATIENTS], [[f"Mr {a}", a] for a in AGES]):
         path = saved(text([["age"], *rows], " ", quoting=csv.QUOTE_STRINGS))

@@ -125,7 +125,10 @@ def _has_row_names(layout: Layout, lines: Sequence[str], options: Options) -> bo
     if _IDENTIFIER.search(named[0]):
         # The heading is that of the first cells, unless the second ones are identifiers too.
         are_distinct = len(set(seconds)) == len(seconds)
-        if seconds == names or (are_distinct and not ends_blank and not _has_values(rows, 1)):
+        # A decimal comma, or the space before a time of day, adds a cell to each row too.
+        may_be_split = layout.dialect.separator == "," or bool(re.search(r" \d\d?:\d\d", text))
+        are_identifiers = (is_counted and not may_be_split) or not _has_values(rows, 1)
+        if seconds == names or (are_distinct and are_identifiers and not ends_blank):
             return True
         if ends_blank and not are_distinct:
             return False
