@@ -17,6 +17,7 @@ from fedgrove.analytics.numeric import describe_numbers
 from fedgrove.analytics.question import Question
 from fedgrove.analytics.records import Records
 from fedgrove.errors import AnalyticsWarning, FedgroveError
+from fedgrove.patterns import listed
 from fedgrove_aggregation.services import FIXED
 from fedgrove_schema.layout import Array, fixed_name
 
@@ -135,10 +136,9 @@ def rehearse(table: Any, question: Question) -> list[dict[str, Any]]:
 
 def warn_of_withheld(description: Description, min_count: int) -> None:
     if names := [name for name, column in description.items() if column.withheld]:
-        more = f" and {len(names) - 10:,} more" if names[10:] else ""
         warnings.warn(
             f"Sites with fewer than {min_count} values withheld "
-            f"{', '.join(map(repr, names[:10]))}{more}, so those statistics leave them out.",
+            f"{listed(names, 10)}, so those statistics leave them out.",
             AnalyticsWarning,
             stacklevel=4,
         )

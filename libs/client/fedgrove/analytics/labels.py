@@ -14,7 +14,7 @@ import numpy as np
 from fedgrove.analytics.columns import present
 from fedgrove.analytics.times import has_zone
 
-_TRUTHS = {"true": "1", "false": "0"}
+TRUTHS = {"true": "1", "false": "0"}
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?", re.ASCII)
 _NUMERAL = re.compile(r"[+-]?\d{1,30}([.,]\d{1,30})?", re.ASCII)
 
@@ -41,7 +41,7 @@ def label(value: object) -> str:
     if _INSTANT.fullmatch(text):
         with suppress(ValueError, OverflowError):
             return label(datetime.fromisoformat(text))
-    return _TRUTHS.get(text.lower(), text)
+    return TRUTHS.get(text.lower(), text)
 
 
 def label_counts(name: str, column: Any) -> tuple[Counter[str], int]:
@@ -56,8 +56,9 @@ def label_counts(name: str, column: Any) -> tuple[Counter[str], int]:
         if values.dtype.hasobject:
             counts.update(map(label, values))
         else:
+            is_zoned = has_zone(column)
             for value, size in zip(*np.unique(values, return_counts=True), strict=True):
-                zoned = has_zone(column) and value.item().replace(tzinfo=UTC)
+                zoned = is_zoned and value.item().replace(tzinfo=UTC)
                 counts[label(zoned or value)] += int(size)
     return counts, missing + counts.pop("", 0)
 

@@ -13,6 +13,7 @@ _WESTERN = "cp1252"
 #: Windows-1252 leaves five bytes unused. With this table they become control characters, so that
 #: any text can be turned back into its bytes.
 _CHARACTERS = "".join(bytes([n]).decode(_WESTERN, "ignore") or chr(n) for n in range(256))
+_BYTES = codecs.charmap_build(_CHARACTERS)
 
 _CANDIDATES = [_WESTERN, "mac-roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255"]
 _CANDIDATES += ["cp1256", "cp1257", "gb18030", "cp932", "cp949", "big5", "utf-8"]
@@ -68,4 +69,4 @@ def confirm_western(used: Iterable[str], header: Row) -> None:
 
 
 def _bytes(text: str) -> bytes:
-    return codecs.charmap_encode(text, "replace", codecs.charmap_build(_CHARACTERS))[0]
+    return codecs.charmap_encode(text, "replace", _BYTES)[0]

@@ -1,6 +1,5 @@
 """What the user has said about how a file is written."""
 
-import codecs
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -36,7 +35,6 @@ class Options:
             if "%" not in each:
                 raise InvalidInput(f"`date_format` is written as in '%d/%m/%Y', not as {each!r}.")
         try:
-            b"".decode(codecs.lookup(self.encoding or "utf-8").name)
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise InvalidInput(

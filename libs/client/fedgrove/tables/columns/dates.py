@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import polars as pl
 
+from fedgrove.analytics.times import has_zone
 from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns.notation import Cell, Notation, Unclear
 
@@ -43,7 +44,7 @@ def read(texts: pl.Series, at: Callable[[int], Cell], notation: Notation) -> pl.
         form = _form(first, texts, at, notation)
         if not form or (more := _parse(texts.gather(left), form))[0] is None:
             break
-        if values.count() and _is_zoned(values) != _is_zoned(more):
+        if values.count() and has_zone(values) != has_zone(more):
             raise mixed_zones(first.column)
         dtype = values.dtype if more.dtype == pl.Date else more.dtype
         values = values.cast(dtype).scatter(left, more.cast(dtype))
@@ -54,10 +55,6 @@ def mixed_zones(column: str) -> InvalidInput:
     return InvalidInput(
         f"Only some times in the column {column!r} have a time zone; give one to all or to none."
     )
-
-
-def _is_zoned(values: pl.Series) -> bool:
-    return bool(getattr(values.dtype, "time_zone", None))
 
 
 def _form(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
+from fedgrove.analytics.times import has_zone
 from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns import codes, dates, durations, numbers, numerals
 from fedgrove.tables.columns.marks import AMONG_VALUES, Marks
@@ -169,7 +170,7 @@ def _plain(values: pl.Series, name: str) -> pl.Series:
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:
     dtypes = {part.dtype for part in parts if part.count()}
-    if len({bool(getattr(each, "time_zone", None)) for each in dtypes}) > 1:
+    if len({has_zone(part) for part in parts if part.count()}) > 1:
         raise dates.mixed_zones(name)
     dtypes = dtypes or {part.dtype for part in parts} - {pl.Null(), pl.String()} or {pl.Float64()}
     dtype = max(dtypes, key=lambda each: each.is_float() or each == pl.Datetime)

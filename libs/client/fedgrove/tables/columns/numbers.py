@@ -4,21 +4,20 @@ from collections.abc import Callable
 
 import polars as pl
 
+from fedgrove.analytics.labels import TRUTHS
 from fedgrove.errors import InvalidInput
 from fedgrove.tables.columns import numerals
 from fedgrove.tables.columns.notation import Cell, Notation, Unclear
 
-_TRUTHS = {"true": "1", "false": "0"}
-
 
 def is_number(text: str) -> bool:
     one = pl.Series([text])
-    return text.lower() in _TRUTHS or any(numerals.fit(one, m).item() for m in numerals.MARKS)
+    return text.lower() in TRUTHS or any(numerals.fit(one, m).item() for m in numerals.MARKS)
 
 
 def read(texts: pl.Series, at: Callable[[int], Cell], notation: Notation) -> pl.Series:
     """Return the texts' numbers, with a null for each text that is not one."""
-    texts = texts.str.to_lowercase().replace(_TRUTHS)
+    texts = texts.str.to_lowercase().replace(TRUTHS)
     mark = notation.decimal.of(at(0).column) or _shown_mark(texts, at, notation)
     values = numerals.parse(texts, mark)
     if values.has_nulls() and is_number((cell := at(values.is_null().arg_true()[0])).text):
