@@ -8,7 +8,8 @@ from pathlib import Path
 from fedgrove_cli.output import fail
 lazy from fedgrove import Operator
 lazy from fedgrove_local import discovery
-lazy from fedgrove_schema.accounts import Account, ApiKey, Member
+lazy from fedgrove_schema.accounts import Account, ApiKey
+lazy from fedgrove_schema.members import Member
 lazy from fedgrove_schema.operator_api import Branch, Leaf, Tree
 
 type _Named = Tree | Branch | Leaf | Account | ApiKey | Member

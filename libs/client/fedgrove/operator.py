@@ -15,10 +15,11 @@ from fedgrove._http.transport import Call, Transport
 from fedgrove.config import APIConfig, StrPath, read_json_object
 from fedgrove.errors import InvalidInput
 from fedgrove.rounds import Keep, as_id
-from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, Member, Role, SignInLink
+from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, SignInLink
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array
 from fedgrove_schema.leaf_api import Run
+from fedgrove_schema.members import Member, Role
 from fedgrove_schema.operator_api import (
     Aggregation,
     AuditEntry,

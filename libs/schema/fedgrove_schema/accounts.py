@@ -1,20 +1,12 @@
-"""Operators' accounts, their keys, and their roles in trees."""
+"""Operators' accounts and their keys."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 from uuid import UUID
 
 from pydantic import Field, StringConstraints
 
 from fedgrove_schema.model import Model, Name, Request
-
-#: Each role can do everything that the roles before it can.
-Role = Literal["viewer", "operator", "owner"]
-ROLES: dict[Role, str] = {
-    "viewer": "Sees everything in the tree and downloads results, and changes nothing.",
-    "operator": "Also creates and configures branches, manages leaves and controls runs.",
-    "owner": "Also chooses the members, and deletes branches and the tree.",
-}
 
 MIN_PASSWORD = 12
 Password = Annotated[str, StringConstraints(min_length=MIN_PASSWORD, max_length=1024)]
@@ -67,14 +59,3 @@ class ApiKey(Model):
 
 class IssuedKey(ApiKey):
     api_key: str = Field(repr=False, description="Shown once; only its hash is kept.")
-
-
-class Membership(Request):
-    name: Name = Field(description="The account's name.")
-    role: Role
-
-
-class Member(Model):
-    id: UUID = Field(description="The account's id.")
-    name: str
-    role: Role

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from pydantic import ConfigDict, Field, JsonValue, computed_field
 
-from fedgrove_schema.accounts import Role
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.leaf_api import AggregationStatus, MetricsMode, Run
+from fedgrove_schema.members import Role
 from fedgrove_schema.model import JsonObject, Model, Name, Request
 from fedgrove_schema.refusals import RefusalNotice
 from fedgrove_schema.services import FieldPrimitives, Service

@@ -7,6 +7,7 @@ from fedgrove_api.leaves import downloads, progress, reports, start, upload, wit
 from fedgrove_api.operators import (
     accounts,
     aggregations,
+    assignments,
     audit,
     branches,
     fields,
@@ -38,6 +39,7 @@ def build(backend: Backend) -> Microservice:
         trees.router,
         branches.router,
         settings.router,
+        assignments.router,
         runs.router,
         fields.router,
         leaves.router,

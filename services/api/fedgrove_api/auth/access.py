@@ -12,7 +12,7 @@ from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie, signed_in
 from fedgrove_api.context import CurrentBackend, backend_of
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.http.routers import PREFIX, authenticating_route
-from fedgrove_schema.accounts import ROLES, Role
+from fedgrove_schema.members import ROLES, Role
 from fedgrove_schema.problems import Forbidden, NotFound
 
 _BEARER = HTTPBearer(scheme_name="operator", description="An API key.", auto_error=False)

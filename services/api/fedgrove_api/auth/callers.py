@@ -18,3 +18,8 @@ class Caller(NamedTuple):
     def require_admin(self) -> None:
         if not self.is_admin:
             raise Forbidden("Only an admin can do this; ask one.")
+
+    def require_proof(self) -> None:
+        """Refuse lasting access to a browser that someone else may have found open."""
+        if self.session and not self.by_link:
+            raise Forbidden("This grants lasting access; confirm who you are.", "proof_needed")

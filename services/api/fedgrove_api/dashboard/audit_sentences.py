@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from fedgrove_api.dashboard.refusals import HEADLINES
 from fedgrove_api.dashboard.wording import count
+from fedgrove_api.queries.lost_rounds import HEADLINES
 from fedgrove_schema.operator_api import AuditEntry
 from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE
 

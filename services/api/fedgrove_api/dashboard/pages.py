@@ -42,14 +42,7 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"api": PREFIX, "static": f"/static/{assets.VERSION}"}
-_TEMPLATES.filters |= {
-    "ago": wording.ago,
-    "counted": wording.count,
-    "duration": wording.duration,
-    "listing": wording.listing,
-    "number": wording.number,
-    "size": wording.size,
-}
+_TEMPLATES.filters |= wording.FILTERS
 
 
 class Unchanged(Exception):

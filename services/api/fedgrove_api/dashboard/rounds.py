@@ -5,11 +5,12 @@ from uuid import UUID
 
 from fastapi import APIRouter, Response
 
-from fedgrove_api.dashboard import refusals, results
+from fedgrove_api.dashboard import results
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.paging import ListPage, PageNumber, older
 from fedgrove_api.dashboard.trends import by_metric
 from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
+from fedgrove_api.queries import lost_rounds
 from fedgrove_api.queries.aggregations import load_aggregation, page_of_aggregations
 from fedgrove_api.queries.leaves import leaf_names
 from fedgrove_api.results.cache import ResultCache
@@ -74,7 +75,7 @@ async def one_round(
         round=found,
         uploads=shown,
         reported=dict(islice(by_metric(reports).items(), _MOST_METRICS)),
-        own_loss=await refusals.of_round(pool, visit.grant.id, found.id) if lost else None,
+        own_loss=await lost_rounds.of_round(pool, visit.grant.id, found.id) if lost else None,
         result=await results.tabulate(visit, found, page, 100) if complete else None,
     )
 

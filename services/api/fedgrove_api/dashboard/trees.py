@@ -11,7 +11,7 @@ from fedgrove_api.dashboard.paging import older
 from fedgrove_api.dashboard.visits import AtTree
 from fedgrove_api.queries.trees import members_of, page_of_trees
 from fedgrove_backend.db.pool import Queryable
-from fedgrove_schema.accounts import ROLES
+from fedgrove_schema.members import ROLES
 
 router = page_router()
 

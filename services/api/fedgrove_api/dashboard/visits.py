@@ -8,8 +8,8 @@ from uuid import UUID
 from fastapi import Depends
 
 from fedgrove_api.auth.access import Grant, branch_grant, tree_grant
-from fedgrove_api.dashboard import refusals
 from fedgrove_api.dashboard.pages import SignedIn, Unchanged, Visit
+from fedgrove_api.queries import lost_rounds
 from fedgrove_api.queries.branches import load_branch
 from fedgrove_api.queries.leaves import all_leaves
 from fedgrove_api.queries.trees import load_tree
@@ -66,7 +66,7 @@ async def _branch(branch_id: UUID, visit: SignedIn) -> BranchVisit:
         "grant": grant,
         "pulse": pulse,
         "leaf_count": row[1],
-        "loss": await refusals.standing(pool, branch),
+        "loss": await lost_rounds.standing(pool, branch),
     }
     return BranchVisit(request, visit.backend, shared, visit.caller, grant, branch)
 

@@ -53,3 +53,14 @@ def listing(names: Sequence[str], most: int = 6) -> str:
     if len(names) <= most + 1:
         return ", ".join(names)
     return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+
+
+#: The names by which templates call these.
+FILTERS = {
+    "ago": ago,
+    "counted": count,
+    "duration": duration,
+    "listing": listing,
+    "number": number,
+    "size": size,
+}

@@ -6,7 +6,7 @@ from fedgrove_api.auth.access import CurrentOperator, OwnBranch, OwnTree, operat
 from fedgrove_api.context import CurrentBackend, Limit
 from fedgrove_api.operators.deletion import again_after_a_deadlock, erase_branch
 from fedgrove_api.operators.quorums import with_quorum
-from fedgrove_api.operators.settings import check_operations
+from fedgrove_api.operators.saving import check_operations
 from fedgrove_api.paging import newest_first
 from fedgrove_api.queries.branches import load_branch
 from fedgrove_backend.db.pool import one_row

@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from fedgrove_api.auth.access import Grant, OwnBranch, operator_router
+from fedgrove_api.auth.access import CurrentOperator, Grant, OwnBranch, operator_router
 from fedgrove_api.context import CurrentBackend, Limit, Origin
 from fedgrove_api.operators.quorums import follow_leaves
 from fedgrove_api.queries.leaves import page_of_leaves
@@ -20,9 +20,14 @@ router = operator_router("/branches/{branch_id}/leaves")
 
 @router.post("", status_code=201)
 async def create_leaf(
-    body: Named, branch: OwnBranch, backend: CurrentBackend, origin: Origin
+    body: Named,
+    branch: OwnBranch,
+    operator: CurrentOperator,
+    backend: CurrentBackend,
+    origin: Origin,
 ) -> Reply[LeafCredentials]:
     """Add a site. The reply is its credentials file, and cannot be had again."""
+    operator.require_proof()
     token = new_token()
     async with backend.outbox.transaction() as transaction:
         await branches.lock(transaction, branch.id)
@@ -45,9 +50,14 @@ async def list_leaves(
 
 @router.post("/{leaf_id}/token", status_code=201)
 async def rotate_token(
-    leaf_id: UUID, branch: OwnBranch, backend: CurrentBackend, origin: Origin
+    leaf_id: UUID,
+    branch: OwnBranch,
+    operator: CurrentOperator,
+    backend: CurrentBackend,
+    origin: Origin,
 ) -> Reply[LeafCredentials]:
     """Revoke the leaf's token, if it has one, and give it a new credentials file."""
+    operator.require_proof()
     token = new_token()
     async with backend.outbox.transaction() as transaction:
         await _retire(transaction, branch, leaf_id, "leaf.rotated", token_hash(token))

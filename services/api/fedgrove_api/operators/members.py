@@ -2,15 +2,15 @@
 
 from uuid import UUID
 
-from fedgrove_api.auth.access import Grant, OwnTree, operator_router
+from fedgrove_api.auth.access import CurrentOperator, Grant, OwnTree, operator_router
 from fedgrove_api.auth.passwords import login_of
 from fedgrove_api.context import CurrentBackend
 from fedgrove_api.queries.trees import members_of
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
-from fedgrove_schema.accounts import Member, Membership
 from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.members import Member, Membership
 from fedgrove_schema.problems import Conflict, Invalid
 
 router = operator_router("/trees/{tree_id}/members", tag="accounts")
@@ -23,9 +23,12 @@ async def list_members(tree: OwnTree, backend: CurrentBackend) -> Reply[list[Mem
 
 
 @router.put("")
-async def set_member(body: Membership, tree: OwnTree, backend: CurrentBackend) -> Reply[Member]:
+async def set_member(
+    body: Membership, tree: OwnTree, operator: CurrentOperator, backend: CurrentBackend
+) -> Reply[Member]:
     """Give an account a role in the tree, in place of any that it had."""
     tree.require("owner")
+    operator.require_proof()
     async with backend.outbox.transaction() as transaction:
         query = "SELECT id, name FROM operators WHERE login = $1"
         row = await transaction.sql.fetchrow(query, login_of(body.name))

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable, one_row
-from fedgrove_schema.accounts import Member, Role
+from fedgrove_schema.members import Member, Role
 from fedgrove_schema.operator_api import Tree
 
 

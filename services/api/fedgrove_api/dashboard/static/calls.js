@@ -1,4 +1,4 @@
-// Requests to the server, and a form's values as JSON.
+// Requests to the server.
 
 export const headers = { "x-csrf-token": document.querySelector("[name=csrf-token]").content };
 
@@ -15,28 +15,4 @@ export async function send(url, options) {
 export async function call(method, url, body) {
   const options = { method, body, headers: { ...headers, "content-type": "application/json" } };
   return (await (await send(url, options)).json()).data;
-}
-
-/** The named, enabled controls as [dotted name, JSON text]. Text that is JSON stays as typed. */
-export function entries(form, counts = (control) => !control.disabled) {
-  return [...form.elements]
-    .filter((each) => each.name && counts(each) && (each.type !== "radio" || each.checked))
-    .map((each) => [each.name, asJson(each)]);
-}
-
-function asJson(control) {
-  if (control.dataset.blank && !control.value && !control.validity.badInput) return control.dataset.blank;
-  if (control.type === "number") return JSON.stringify(control.valueAsNumber); // Blank is null.
-  if ("json" in control.dataset) return control.value.trim() || "null";
-  return JSON.stringify(control.value);
-}
-
-/** Joins entries as text, because parsing them would turn a 1.0 in `model_config` into 1. */
-export function nest(pairs) {
-  const groups = Map.groupBy(pairs, ([name]) => name.split(".")[0]);
-  const members = [...groups].map(([key, group]) => {
-    const inner = group.map(([name, text]) => [name.slice(key.length + 1), text]);
-    return `${JSON.stringify(key)}:${inner[0][0] ? nest(inner) : inner[0][1]}`;
-  });
-  return `{${members.join(",")}}`;
 }

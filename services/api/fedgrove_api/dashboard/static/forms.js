@@ -6,9 +6,10 @@
 //   done     a message for when it has worked
 // Its method is "dialog", under which the browser itself sends nothing, even before this has loaded.
 
-import { call, entries, nest } from "./calls.js";
+import { call } from "./calls.js";
 import { ask, reveal, toast } from "./dialogs.js";
 import { refresh } from "./live.js";
+import { entries, nest } from "./values.js";
 
 /** Runs `work` unless it is already under way, and shows its failure beside the form. */
 export async function attempt(form, work) {

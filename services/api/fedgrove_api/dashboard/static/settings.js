@@ -1,9 +1,10 @@
 // The form of a branch's settings: shows those that apply, locks those that the run's status
 // forbids, and has the server check them as they are typed.
 
-import { call, entries, nest } from "./calls.js";
+import { call } from "./calls.js";
 import { toast } from "./dialogs.js";
 import { attempt, submit } from "./forms.js";
+import { entries, nest } from "./values.js";
 
 const form = document.getElementById("settings");
 const controls = [...form.querySelectorAll("input, select, textarea")];
