@@ -37,6 +37,7 @@ class Site:
                 report(leaf, trained, json.dumps({MARKUP: loss}))
         report(leaf, None, json.dumps({MARKUP: 1}), "non-federated")
         leaf.upload(npz(np.ones(2)))
+        self.training.leaves[0].post(npz(**{MARKUP: np.ones(1)}))
 
         tree, analytics, training = (
             f"/trees/{self.tree_id}",

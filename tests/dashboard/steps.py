@@ -1,5 +1,9 @@
 """What a person does on a page, and what leaves do meanwhile."""
 
+import subprocess
+import sys
+from contextlib import ExitStack
+
 import numpy as np
 from playwright.sync_api import expect
 
@@ -58,3 +62,14 @@ def report(leaf, aggregation_id, text, mode="test"):
     ids = {key: leaf.credentials[key] for key in ("branch_id", "tree_id")}
     body = {"mode": mode, "aggregation_id": aggregation_id, "leaf_id": leaf.id, "data": text, **ids}
     data(leaf.http.post("/performance/analysis", json=body), 201)
+
+
+def run_as_pasted(scripts, folder):
+    with ExitStack() as running:
+        command, options = [sys.executable, "-c"], {"cwd": folder, "stdout": subprocess.PIPE}
+        processes = [subprocess.Popen([*command, each], text=True, **options) for each in scripts]
+        for process in processes:
+            running.callback(process.kill)
+        printed = [process.communicate(timeout=90)[0] for process in processes]
+    assert [process.returncode for process in processes] == [0] * len(scripts)
+    return printed

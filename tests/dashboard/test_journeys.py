@@ -1,9 +1,6 @@
 """Whole jobs, done in the browser from the sign-in on, with real leaves."""
 
 import re
-import subprocess
-import sys
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -18,6 +15,7 @@ from tests.dashboard.steps import (
     open_tab,
     press,
     row,
+    run_as_pasted,
     selector,
     take_credentials,
 )
@@ -35,17 +33,6 @@ def create_branch(page, name, service):
     press(page, "Create branch")
     page.get_by_role("link", name="Add leaves").click()
     page.wait_for_url("**/leaves")
-
-
-def run_as_pasted(scripts, folder):
-    with ExitStack() as running:
-        command, options = [sys.executable, "-c"], {"cwd": folder, "stdout": subprocess.PIPE}
-        processes = [subprocess.Popen([*command, each], text=True, **options) for each in scripts]
-        for process in processes:
-            running.callback(process.kill)
-        printed = [process.communicate(timeout=90)[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(scripts)
-    return printed
 
 
 def test_analytics_from_the_sign_in_to_the_result(window, stack, tmp_path):

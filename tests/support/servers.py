@@ -1,6 +1,7 @@
 """Looks behind the API, at a stack's database, bucket and processes."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -28,12 +29,17 @@ def sql_at(url, query, *arguments):
         finally:
             await connection.close()
 
-    return asyncio.run(fetch())
+    with ThreadPoolExecutor(1) as thread:  # A browser's driver may hold this thread's event loop.
+        return thread.submit(asyncio.run, fetch()).result()
 
 
 def execute(stack, script):
+    execute_at(stack.running.settings["FEDGROVE_DATABASE_URL"], script)
+
+
+def execute_at(url, script):
     async def run():
-        connection = await asyncpg.connect(stack.running.settings["FEDGROVE_DATABASE_URL"])
+        connection = await asyncpg.connect(url)
         await connection.execute(script)
         await connection.close()
 

@@ -40,8 +40,9 @@ def print_entries(entries: Sequence[AuditEntry], as_json: bool) -> None:
         detail = dict(entry.model_extra or {})
         message = detail.get("message") or json.dumps(detail, ensure_ascii=False)
         who = f"  by {cell(entry.operator_name)}" if entry.operator_name else ""
-        where = f"  in {cell(entry.branch_name)}" if entry.branch_name else ""
-        typer.echo(f"{cell(entry.at)}  {entry.type}{who}{where}")
+        place = "/".join(filter(None, [entry.tree_name, entry.branch_name]))
+        where = f"  in {cell(place)}" if place else ""
+        typer.echo(f"{cell(entry.at)} {entry.at.astimezone():%Z}  {entry.type}{who}{where}")
         for line in str(message).splitlines() if detail else ():
             typer.echo(f"    {cell(line)}")
     return None

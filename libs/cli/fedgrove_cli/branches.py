@@ -43,8 +43,6 @@ def create(
     trees = list(operator.trees())
     is_new = not matching(trees, tree)
     parent = operator.create_tree(tree) if is_new else choose(trees, tree, "tree")
-    if matching(list(operator.branches(parent.id)), name):
-        fail(f"The tree {parent.name!r} already has a branch {name!r}; choose another name.")
     try:
         branch = operator.create_branch(parent.id, name, chosen, shared)
     except ServerError:

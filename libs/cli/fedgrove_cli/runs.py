@@ -1,5 +1,6 @@
 """The commands that start, pause, stop and watch a run."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +9,11 @@ import typer
 
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir
-from fedgrove_cli.output import cell, few, print_json, report, warn
+from fedgrove_cli.output import cell, fail, few, print_json, report, warn
+lazy from fedgrove import Operator
 lazy from fedgrove_schema.events import RunStatus
 lazy from fedgrove_schema.operator_api import Branch
+lazy from fedgrove_schema.run_reports import Holdup
 
 app = typer.Typer(name="run", help="A branch's run.", no_args_is_help=True)
 
@@ -46,32 +49,61 @@ def stop(
 
 @app.command()
 def status(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
-    """Show where the run stands, and whom the open round is waiting for."""
+    """Show whom the round is waiting for, and the cause and remedy of whatever holds it up."""
     operator, found = open_branch(data_dir, branch)
-    leaves = [leaf for leaf in operator.leaves(found.id) if not leaf.revoked][::-1]
+    run = operator.run_report(found.id)
     last = next(operator.aggregations(found.id), None)
-    last = last if last and last.run_number == found.run_number else None
-    awaited = [leaf.name for leaf in leaves if not leaf.uploaded]
-    away = [leaf.name for leaf in leaves if not (leaf.uploaded or leaf.connected)]
-    uploaded, needed = len(leaves) - len(awaited), found.service.files_per_aggregation
+    last = last if last and last.run_number == run.run_number else None
     if as_json:
-        run = found.model_dump(include={"run_status", "run_number"})
-        lane = {"uploaded": uploaded, "needed": needed, "waiting_for": awaited, "away": away}
-        return print_json(run | lane | {"last_aggregation": last})
-    typer.echo(f"Run {found.run_number} is {_STATES[found.run_status]}.")
-    if last:
+        return print_json(dict(run) | {"last_aggregation": last})
+    typer.echo(f"Run {run.run_number} is {_STATES[run.run_status]}.")
+    if last and last.status != "pending":
         which = f"Round {last.round}" if last.round else "The last round"
         typer.echo(f"{which} closed at {cell(last.closed_at)}; its status is {last.status}.")
-    if last and last.held_up_by:
-        typer.echo(f"It is held up at the server. {last.held_up_by}")
-    if last and last.refusal:
-        typer.echo(f"{last.refusal.reason}: {last.refusal.remedy}")
-    if found.run_status != "stop":
-        typer.echo(f"The open round has {uploaded} of {needed} uploads.")
-        typer.echo(f"Waiting for: {few(awaited, _MOST_NAMED) or 'nobody'}")
-        if away:
-            typer.echo(f"Not connected: {few(away, _MOST_NAMED)}")
-    return _warn_of_settings(found, len(leaves))
+    if run.combining:
+        sites, closed_at = few(run.combining.sites, _MOST_NAMED), cell(run.combining.closed_at)
+        typer.echo(f"A round closed at {closed_at}, and is being combined from: {sites}")
+    if run.run_status != "stop" and (run.uploaded or not run.combining):
+        typer.echo(f"The open round has {run.uploaded} of {run.needed} uploads.")
+        typer.echo(f"Waiting for: {few(run.waiting_for, _MOST_NAMED) or 'nobody'}")
+        if run.away:
+            typer.echo(f"Not connected: {few(run.away, _MOST_NAMED)}")
+    for holdup in run.holdups:
+        _print_holdup(holdup)
+    if run.way_on:
+        command = f"fedgrove run quorum {shlex.quote(branch)} {run.way_on.quorum}"
+        typer.echo(f"\nTo go on without {few(run.way_on.without, _MOST_NAMED)}: {command}")
+    return _warn_of_settings(operator, found)
+
+
+@app.command()
+def quorum(
+    branch: BranchName,
+    uploads: Annotated[str, typer.Argument(help='How many leaves must upload, or "all".')],
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change the quorum without a pause: to go on without a site, or to wait for it again."""
+    operator, found = open_branch(data_dir, branch)
+    wanted = int(uploads) if uploads.isdecimal() else uploads.lower()
+    if not isinstance(wanted, int) and wanted != "all":
+        fail(f'The quorum must be a whole number or "all", not {uploads!r}.')
+    changed = operator.set_quorum(found.id, wanted)
+    report(
+        changed, as_json, f"A round closes with {changed.service.files_per_aggregation} uploads."
+    )
+    _warn_of_settings(operator, changed)
+
+
+def _print_holdup(holdup: Holdup) -> None:
+    times = f", {holdup.times:,} times" if holdup.times > len(holdup.sites) > 0 else ""
+    typer.echo(f"\n{cell(holdup.headline)}{times}.")
+    if holdup.sites and (holdup.kind == "lost" or holdup.sites[4:]):
+        typer.echo(f"  Sites: {few(holdup.sites, _MOST_NAMED)}")
+    for cause in holdup.cause.splitlines():
+        typer.echo(f"  Cause: {cell(cause)}")
+    if holdup.remedy:
+        typer.echo(f"  Remedy: {cell(holdup.remedy)}")
 
 
 def _change(branch: str, status: RunStatus, data_dir: Path | None, as_json: bool) -> None:
@@ -82,14 +114,14 @@ def _change(branch: str, status: RunStatus, data_dir: Path | None, as_json: bool
         text = f"Run {found.run_number} of {found.name} has ended."
     report(run, as_json, text)
     if status == "start":
-        leaves = sum(not leaf.revoked for leaf in operator.leaves(found.id))
-        _warn_of_settings(found, leaves)
+        _warn_of_settings(operator, found)
 
 
-def _warn_of_settings(branch: Branch, leaves: int) -> None:
+def _warn_of_settings(operator: Operator, branch: Branch) -> None:
+    leaves = sum(not leaf.revoked for leaf in operator.leaves(branch.id))
     warn(branch.caution)
     if (needed := branch.service.files_per_aggregation) > leaves:
-        lower = ", or pause and lower it with `fedgrove branch configure --quorum`"
+        lower = ", or lower it with `fedgrove run quorum`"
         warn(
             f"a round needs {needed} uploads, and the branch has {leaves} leaves; add "
             f"leaves{'' if branch.service.every_leaf else lower}."

@@ -27,6 +27,10 @@ class UploadsLeftOut(Model):
     type: Literal["uploads.left_out"] = "uploads.left_out"
 
 
+class UploadRejected(Model):
+    type: Literal["uploads.rejected"] = "uploads.rejected"
+
+
 class TokensRetired(Model):
     """Some of the branch's tokens have been revoked, or the branch has been deleted."""
 
@@ -61,7 +65,15 @@ class RoundLost(Model):
 
 #: The events that every leaf of the branch is told of.
 Notice = RunChanged | ResultReady | RoundLost
-EventBody = UploadsAccepted | UploadReplaced | UploadsLeftOut | TokensRetired | LaneReady | Notice
+EventBody = (
+    UploadsAccepted
+    | UploadRejected
+    | UploadReplaced
+    | UploadsLeftOut
+    | TokensRetired
+    | LaneReady
+    | Notice
+)
 
 
 class Event(Model):

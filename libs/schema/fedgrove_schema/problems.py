@@ -50,6 +50,10 @@ class Conflict(Problem):
     status, code = 409, "conflict"
 
 
+class NameTaken(Conflict):
+    code = "name_taken"
+
+
 class Expired(Problem):
     status, code = 410, "expired"
 

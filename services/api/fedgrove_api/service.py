@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter
 
+from fedgrove_api.dashboard import pages
 from fedgrove_api.dashboard import routes as dashboard
 from fedgrove_api.leaves import downloads, progress, reports, start, upload, withdrawal
 from fedgrove_api.operators import (
@@ -11,6 +12,8 @@ from fedgrove_api.operators import (
     audit,
     branches,
     fields,
+    holdup_log,
+    holdups,
     keys,
     leaves,
     members,
@@ -41,6 +44,7 @@ def build(backend: Backend) -> Microservice:
         settings.router,
         assignments.router,
         runs.router,
+        holdups.router,
         fields.router,
         leaves.router,
         aggregations.router(cache),
@@ -51,4 +55,5 @@ def build(backend: Backend) -> Microservice:
         *dashboard.routers(cache),
     ]
     backend.bus.listen("tokens.retired", backend.wakeups.hear)  # An upload may have been dropped.
-    return Microservice(routers, [every(5, cache.evict)], hears_notices=True)
+    chores = [every(5, cache.evict), every(10, holdup_log.record_holdups, backend)]
+    return Microservice(routers, chores, hears_notices=True, not_found=pages.not_found)

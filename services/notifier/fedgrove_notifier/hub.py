@@ -76,15 +76,18 @@ class Hub:
 
     async def record_presence(self) -> None:
         """Mark the leaves with open sockets as seen, as they make no request while training."""
-        present = [each.leaf.id for group in self._audiences.values() for each in group.listeners]
+        present = [each.leaf for group in self._audiences.values() for each in group.listeners]
         if present:
             await self._backend.pool.execute(
                 """
                 UPDATE leaves SET last_seen_at = now() WHERE id IN (
-                    SELECT id FROM leaves WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED
+                    SELECT id FROM leaves
+                    JOIN unnest($1::uuid[], $2::bigint[]) AS socket (id, token_changes) USING (id)
+                    WHERE token_change <= token_changes FOR NO KEY UPDATE OF leaves SKIP LOCKED
                 )
                 """,
-                present,
+                [leaf.id for leaf in present],
+                [leaf.token_changes for leaf in present],
             )
 
     async def dismiss_retired(self, branch_id: UUID | None = None) -> None:

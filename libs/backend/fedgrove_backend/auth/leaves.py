@@ -56,7 +56,7 @@ class LeafAuth:
                 -- At most one write in ten seconds for a leaf, and never a wait for a lock.
                 UPDATE leaves SET last_seen_at = now() WHERE id IN (
                     SELECT id FROM leaves WHERE id IN (SELECT id FROM known)
-                    AND (last_seen_at IS NULL OR last_seen_at < now() - interval '10 seconds')
+                    AND coalesce(last_seen_at < greatest(now() - interval '10 s', rotated_at), true)
                     FOR NO KEY UPDATE SKIP LOCKED
                 )
             )

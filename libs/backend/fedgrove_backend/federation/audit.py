@@ -18,11 +18,12 @@ async def record(
     await transaction.sql.execute(
         """
         INSERT INTO audit (
-            branch_id, branch_name, tree_id, type, operator_id, operator_name, detail
+            branch_id, branch_name, tree_id, tree_name, type, operator_id, operator_name, detail
         )
-        SELECT b.id, b.name, coalesce(b.tree_id, place), $2, $3,
+        SELECT b.id, b.name, coalesce(b.tree_id, place), t.name, $2, $3,
             (SELECT name FROM operators WHERE id = $3), $4
         FROM (SELECT $1::uuid AS place) AS given LEFT JOIN branches b ON b.id = place
+        LEFT JOIN trees t ON t.id = coalesce(b.tree_id, place)
         """,
         *(place_id, entry_type, operator_id, detail),
     )

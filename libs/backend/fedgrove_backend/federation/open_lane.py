@@ -11,7 +11,7 @@ from uuid import UUID, uuid4
 
 from fedgrove_backend.db.pool import Queryable, one_row
 from fedgrove_backend.events.outbox import Outbox, Transaction
-from fedgrove_backend.federation import branches, lanes
+from fedgrove_backend.federation import branches, lanes, setbacks
 from fedgrove_backend.federation.branches import BranchState
 from fedgrove_schema.events import RunStatus, UploadReplaced, UploadsLeftOut
 from fedgrove_schema.services import SERVICE, Learning, Service
@@ -82,9 +82,10 @@ class OpenLane:
                 UPDATE uploads SET status = 'dropped'
                 WHERE lane_id = (SELECT id FROM lane) AND status = 'held'
                 AND expires_at <= statement_timestamp()
-                RETURNING id
+                RETURNING leaf_id, expires_at > created_at AND {IS_PRESENT} AS ran_out
             )
             SELECT id, basis, EXISTS (SELECT FROM expired) AS has_dropped,
+                ARRAY(SELECT leaf_id FROM expired WHERE ran_out) AS ran_out,
                 date_part('epoch', statement_timestamp()) - date_part('epoch', opened_at) AS age_s,
                 ARRAY(
                     SELECT ({_MEMBER}) FROM uploads WHERE lane_id = lane.id AND status = 'held'
@@ -99,6 +100,8 @@ class OpenLane:
             """,
             *(branch.id, branch.run_number),
         )
+        if row["ran_out"]:
+            await setbacks.record(transaction, branch, row["ran_out"], setbacks.expiry(branch))
         if row["has_dropped"]:
             await lanes.restart_deadline(transaction, row["id"])
             return await cls.settled(transaction, branch)
@@ -141,6 +144,9 @@ class OpenLane:
         )
         self.members = {key: each for key, each in self.members.items() if key not in leaf_ids}
         self.transaction.emit(self.branch.id, UploadsLeftOut())
+        await setbacks.record(
+            self.transaction, self.branch, leaf_ids, setbacks.leaving_out(self.branch)
+        )
 
     async def attend(self, file_id: UUID, for_s: float) -> datetime | None:
         """Let a waiting upload count for a while, and return until when."""
@@ -206,9 +212,10 @@ async def branches_to_settle(database: Queryable) -> list[UUID]:
 
 async def withdraw(transaction: Transaction, branch: BranchState, leaf_id: UUID) -> None:
     """Take a leaf's upload out of the open lane, if it has one there."""
+    # It gets no life at all, which tells it from an upload whose time ran out.
     await transaction.sql.execute(
         """
-        UPDATE uploads SET expires_at = now() WHERE leaf_id = $2 AND status = 'held'
+        UPDATE uploads SET expires_at = created_at WHERE leaf_id = $2 AND status = 'held'
         AND lane_id = (SELECT id FROM lanes WHERE branch_id = $1 AND status = 'open')
         """,
         *(branch.id, leaf_id),

@@ -7,7 +7,7 @@ import logging
 import resource
 import socket
 import warnings
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -15,7 +15,7 @@ from typing import Any
 
 import uvicorn
 import uvloop
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 
 from fedgrove_backend.auth.leaves import LeafAuth
@@ -47,6 +47,8 @@ class Microservice:
     chores: Sequence[Coroutine[Any, Any, None]] = ()
     #: Whether the service waits on `Backend.wakeups`.
     hears_notices: bool = False
+    #: This answers a request that no route takes, in place of the API's JSON error.
+    not_found: Callable[[Request, Exception], Awaitable[Response]] | None = None
 
 
 def serve(builders: Mapping[str, Callable[[Backend], Microservice]], settings: Settings) -> None:
@@ -127,6 +129,8 @@ def _app(backend: Backend, services: Sequence[Microservice]) -> FastAPI:
     for service in services:
         for router in service.routers:
             app.include_router(router)
+        if service.not_found:
+            app.add_exception_handler(404, service.not_found)
 
     @app.get("/healthz", tags=["health"])
     async def live() -> Reply[str]:

@@ -40,7 +40,7 @@ def handle_failures(app: FastAPI) -> None:
         ForeignKeyViolationError,
     )
     for kind in (*expected, OSError, Exception):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond_to_error)
 
 
 def respond_to(problem: Problem) -> JSONResponse:
@@ -50,7 +50,7 @@ def respond_to(problem: Problem) -> JSONResponse:
     return _failure(problem.status, problem.code, str(problem), headers)
 
 
-async def _respond(_: Request, error: Exception) -> JSONResponse:
+async def respond_to_error(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         if isinstance(error.__cause__, Problem):  # FastAPI wraps what is raised as it reads a body.
             return respond_to(error.__cause__)

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, date, datetime, time
 from typing import Annotated
 
@@ -36,7 +36,7 @@ class _FilterForm(Model):
     def as_filter(self, limit: int, before: int | None) -> AuditFilter:
         return AuditFilter(
             type=self.type or None,
-            operator=self.operator,
+            operator_part=self.operator,
             since=self.since and datetime.combine(self.since, time.min, UTC),
             until=self.until and datetime.combine(self.until, time.max, UTC),
             limit=limit,
@@ -75,7 +75,7 @@ async def _respond(visit: Visit, frame: str, scope: AuditScope, form: _FilterFor
         "audit.html",
         frame=frame,
         entries=[(entry, sentence(entry), _detail(entry)) for entry in found[:_A_PAGE]],
-        families=FAMILIES,
+        families=FAMILIES[scope[0] if scope else None],
         form=form,
         older=older(found, _A_PAGE),
     )
@@ -83,16 +83,11 @@ async def _respond(visit: Visit, frame: str, scope: AuditScope, form: _FilterFor
 
 async def _spreadsheet(visit: Visit, scope: AuditScope, form: _FilterForm) -> AsyncIterator[str]:
     # Without a byte order mark, Excel does not read the file as UTF-8.
-    yield "\ufeff" + _lines([["at", "operator", "type", "branch", "summary", "detail"]])
+    yield "\ufeff" + _lines([list(_COLUMNS)])
     before = None
     while entries := await read_audit(visit.backend.pool, scope, form.as_filter(MAX_PAGE, before)):
         before = entries[-1].id
-        yield _lines(
-            [
-                [e.at.isoformat(), e.operator_name, e.type, e.branch_name, sentence(e), _detail(e)]
-                for e in entries
-            ]
-        )
+        yield _lines([[cell(entry) for cell in _COLUMNS.values()] for entry in entries])
 
 
 def _lines(rows: list[list[str | None]]) -> str:
@@ -103,3 +98,14 @@ def _lines(rows: list[list[str | None]]) -> str:
 
 def _detail(entry: AuditEntry) -> str:
     return json.dumps(entry.model_extra, ensure_ascii=False) if entry.model_extra else ""
+
+
+_COLUMNS: dict[str, Callable[[AuditEntry], str | None]] = {
+    "at": lambda entry: entry.at.isoformat(),
+    "operator": lambda entry: entry.operator_name,
+    "type": lambda entry: entry.type,
+    "branch": lambda entry: entry.branch_name,
+    "summary": sentence,
+    "detail": _detail,
+    "tree": lambda entry: entry.tree_name,
+}

@@ -7,6 +7,7 @@ from fastapi import Response
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.paging import ListPage, PageNumber
 from fedgrove_api.dashboard.visits import AtBranch
+from fedgrove_api.queries import run_reports
 
 router = page_router()
 
@@ -36,6 +37,7 @@ async def leaves(
         leaves=ListPage.of(found, page, 50),
         total=len(every),
         connected=sum(leaf.connected for leaf in every),
+        fates=(await run_reports.report(visit.backend.pool, visit.branch, every)).fates,
         name=name,
         state=state,
     )

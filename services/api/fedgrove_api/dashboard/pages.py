@@ -1,6 +1,7 @@
 """What every page has in common: its visitor, its headers, its template and its failures."""
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
@@ -18,9 +19,9 @@ from fedgrove_api.auth.sessions import CSRF_HEADER, SessionCookie, signed_in
 from fedgrove_api.context import CurrentBackend
 from fedgrove_api.dashboard import assets, wording
 from fedgrove_backend.backend import Backend
-from fedgrove_backend.http.responses import as_problem
+from fedgrove_backend.http.responses import as_problem, respond_to_error
 from fedgrove_backend.http.routers import PREFIX
-from fedgrove_schema.problems import Problem, Unauthorized
+from fedgrove_schema.problems import NotFound, Problem, Unauthorized
 
 _HEADERS = {
     "content-security-policy": (
@@ -32,6 +33,8 @@ _HEADERS = {
     "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
 }
+
+_DOWNLOAD = re.compile(r"(/result\.npz|\.csv)(?=\?|$)")
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -108,10 +111,20 @@ class _PageRoute(APIRoute):
         return respond
 
 
+async def not_found(request: Request, error: Exception) -> Response:
+    """Answer an unknown path with a page if a person typed it, and otherwise as the API does."""
+    if request.url.path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
+        return await respond_to_error(request, error)
+    response = await _explain(request, NotFound("There is no page at this address; check it."))
+    response.headers.update(_HEADERS)
+    return response
+
+
 async def _explain(request: Request, error: Exception) -> Response:
     page = await _page(request, request.app.state.backend)
     if isinstance(error, Unauthorized):
-        wanted = page.url_with()
+        # After the sign-in, a download's own page is a better place to be than the sign-in page.
+        wanted = _DOWNLOAD.sub("", page.url_with(), 1)
         query = "" if wanted == "/" else f"?{urlencode({'next': wanted})}"
         return RedirectResponse(f"/sign-in{query}", 303)
     problem = as_problem(error)

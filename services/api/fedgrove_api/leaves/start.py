@@ -1,6 +1,7 @@
 """The route by which the leaves check that they begin a run from the same model."""
 
 from fedgrove_api.context import CurrentBackend
+from fedgrove_api.uploads import rejections
 from fedgrove_backend.federation import branches, open_lane
 from fedgrove_backend.http.routers import CurrentLeaf, leaf_router
 from fedgrove_schema.leaf_api import Reply, Start
@@ -39,5 +40,6 @@ async def start(body: Start, leaf: CurrentLeaf, backend: CurrentBackend) -> Repl
         )
     if differences:
         code = min(differences.values())
-        raise Conflict(_DIFFERENCES[code], code)
+        async with rejections.recorded(backend.outbox, leaf):
+            raise Conflict(_DIFFERENCES[code], code)
     return Reply(data="recorded")

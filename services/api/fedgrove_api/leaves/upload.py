@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request
 from fedgrove_api.context import Wait
 from fedgrove_api.results.cache import NPZ_RESPONSE, ResultCache
 from fedgrove_api.results.outcomes import Outcomes
+from fedgrove_api.uploads import rejections
 from fedgrove_api.uploads.admission import admit, earlier_sends, require_started
 from fedgrove_api.uploads.decoding import ArchiveDecoder
 from fedgrove_api.uploads.integrity import IntegrityCheck
@@ -65,7 +66,8 @@ def router(backend: Backend, outcomes: Outcomes, cache: ResultCache) -> APIRoute
         If the lane's result comes within `wait`, the reply is that result instead of the file's id.
         """
         with backend.wakeups.watch(leaf.branch_id) as woken:
-            uploaded = await receiver.receive(request, leaf)
+            async with rejections.recorded(backend.outbox, leaf):
+                uploaded = await receiver.receive(request, leaf)
             # Only a GET ends when its caller hangs up, so only a GET can attend an upload.
             wait = 0 if uploaded.needs_attending else wait
             if wait and not uploaded.stale and not backend.wakeups.closing:

@@ -9,13 +9,10 @@ from fedgrove_api.operators.quorums import with_quorum
 from fedgrove_api.operators.saving import check_operations
 from fedgrove_api.paging import newest_first
 from fedgrove_api.queries.branches import load_branch
-from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.federation import audit
 from fedgrove_schema.leaf_api import Reply
-from fedgrove_schema.operator_api import (
-    Branch,
-    NewBranch,
-)
+from fedgrove_schema.operator_api import Branch, NewBranch
+from fedgrove_schema.problems import NameTaken
 
 router = operator_router()
 
@@ -26,14 +23,15 @@ async def create_branch(body: NewBranch, tree: OwnTree, backend: CurrentBackend)
     check_operations(body.service)
     async with backend.outbox.transaction() as transaction:
         service = await with_quorum(transaction, branch_id := uuid4(), body.service)
-        row = await one_row(
-            transaction.sql,
+        row = await transaction.sql.fetchrow(
             """
             INSERT INTO branches (id, tree_id, name, service, model_config)
-            VALUES ($1, $2, $3, $4, $5) RETURNING *
+            VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING *
             """,
             *(branch_id, tree.id, body.name, service, body.shared_config or {}),
         )
+        if row is None:
+            raise NameTaken(f"The tree already has a branch {body.name!r}; choose another name.")
         branch = Branch(**row)
         detail = {"name": body.name, "service": service.model_dump()}
         await audit.record(transaction, branch.id, "branch.created", tree.operator_id, **detail)

@@ -10,6 +10,7 @@ from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.federation import audit
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Named, Tree
+from fedgrove_schema.problems import NameTaken
 
 router = operator_router()
 
@@ -18,17 +19,23 @@ router = operator_router()
 async def create_tree(
     body: Named, operator: CurrentOperator, backend: CurrentBackend
 ) -> Reply[Tree]:
-    """Create a project, and become its owner."""
+    """Create a project, and become its owner. Its name must differ from your other trees'."""
     async with backend.outbox.transaction() as transaction:
-        row = await one_row(
-            transaction.sql,
+        row = await transaction.sql.fetchrow(
             """
-            WITH tree AS (INSERT INTO trees (name, owner_id) VALUES ($1, $2) RETURNING *),
-            member AS (INSERT INTO members SELECT id, owner_id, 'owner' FROM tree)
+            WITH tree AS (
+                INSERT INTO trees (name, owner_id) SELECT $1, $2 WHERE NOT EXISTS (
+                    SELECT FROM trees JOIN roles ON tree_id = id
+                    WHERE operator_id = $2 AND lower(name) = lower($1)
+                )
+                ON CONFLICT DO NOTHING RETURNING *
+            ), member AS (INSERT INTO members SELECT id, owner_id, 'owner' FROM tree)
             SELECT *, 'owner' AS role FROM tree
             """,
             *(body.name, operator.id),
         )
+        if row is None:
+            raise NameTaken(f"There is already a tree {body.name!r}; choose another name.")
         await audit.record(transaction, row["id"], "tree.created", operator.id, name=body.name)
     return Reply(data=Tree(**row))
 
@@ -61,6 +68,6 @@ async def delete_tree(tree: OwnTree, backend: CurrentBackend) -> Reply[str]:
         query = "SELECT id FROM branches WHERE tree_id = $1 ORDER BY id FOR NO KEY UPDATE"
         for (branch_id,) in await sql.fetch(query, tree.id):
             await erase_branch(transaction, Grant(branch_id, tree.operator_id, tree.role))
-        await sql.execute("DELETE FROM trees WHERE id = $1", tree.id)
         await audit.record(transaction, tree.id, "tree.deleted", tree.operator_id, name=row["name"])
+        await sql.execute("DELETE FROM trees WHERE id = $1", tree.id)
     return Reply(data="deleted")

@@ -1,5 +1,6 @@
 """Reads the audit log of a branch, a tree or the whole server."""
 
+import re
 from typing import Literal
 from uuid import UUID
 
@@ -18,6 +19,7 @@ class AuditFilter(Model):
         None, pattern=r"^[a-z_.]+$", description="A type, or a family of them such as `leaf`."
     )
     operator: Name | None = Field(None, description="The name of the operator who acted.")
+    operator_part: Name | None = Field(None, description="A part of that name.")
     since: AwareDatetime | None = None
     until: AwareDatetime | None = Field(None, description="Entries before this time.")
     limit: int = Field(100, ge=1, le=MAX_PAGE)
@@ -29,7 +31,8 @@ async def read_audit(
 ) -> list[AuditEntry]:
     conditions: dict[str, object] = {
         "starts_with(type || '.', ${} || '.')": wanted.type,
-        "lower(operator_name) = lower(${})": wanted.operator,
+        "operator_name ~ ('^' || ${} || '$')": wanted.operator and _in_any_case(wanted.operator),
+        "operator_name ~ ${}": wanted.operator_part and _in_any_case(wanted.operator_part),
         "date_part('epoch', at) >= ${}": wanted.since and wanted.since.timestamp(),
         "date_part('epoch', at) < ${}": wanted.until and wanted.until.timestamp(),
         "id < ${}": wanted.before,
@@ -41,3 +44,9 @@ async def read_audit(
     query = f"SELECT * FROM audit WHERE {where} ORDER BY id DESC LIMIT $1"
     entries = [dict(row) for row in await database.fetch(query, wanted.limit, *given.values())]
     return [AuditEntry(**(entry.pop("detail") | entry)) for entry in entries]
+
+
+def _in_any_case(text: str) -> str:
+    """Return a pattern for the text. PostgreSQL's own folding may know only the letters A to Z."""
+    spellings = ({each, each.lower(), each.upper()} for each in text)
+    return "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in spellings)

@@ -5,14 +5,23 @@ from uuid import UUID
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.federation.open_lane import IS_PRESENT
-from fedgrove_schema.operator_api import Leaf
+from fedgrove_schema import operator_api
+
+
+class Leaf(operator_api.Leaf):
+    token_version: int
+    awaits_new_file: bool
+
 
 # A leaf counts as connected for 40 s after it was last seen. One that waits makes a request every
 # 25 s, and the notifier records one with a socket every 15 s.
 _SELECT = f"""
     SELECT id, name, created_at, last_seen_at, rounds_missed, token_hash IS NULL AS revoked,
-        coalesce(token_hash IS NOT NULL AND last_seen_at > now() - interval '40 s', false)
-            AS connected,
+        token_change AS token_version,
+        (token_hash IS NOT NULL AND coalesce(last_seen_at, '-infinity') <= rotated_at) IS TRUE
+            AS awaits_new_file,
+        (token_hash IS NOT NULL AND last_seen_at > greatest(now() - interval '40 s', rotated_at))
+            IS TRUE AS connected,
         id IN (
             SELECT leaf_id FROM uploads WHERE status = 'held' AND expires_at > now()
             AND {IS_PRESENT}

@@ -7,7 +7,7 @@ from uuid import UUID
 from fedgrove_api.uploads.bases import basis_of, outsiders
 from fedgrove_api.uploads.decoding import Contents
 from fedgrove_backend.auth.leaves import LeafIdentity
-from fedgrove_backend.federation import layouts
+from fedgrove_backend.federation import layouts, setbacks
 from fedgrove_backend.federation.branches import BranchState
 from fedgrove_backend.federation.open_lane import Member, Newest, OpenLane
 from fedgrove_backend.storage.store import StoredObject
@@ -113,6 +113,8 @@ class Placer:
         if has_new_layout:
             await layouts.save(transaction.sql, branch.id, (a.contents.layout for a, *_ in placed))
         transaction.emit(branch.id, UploadsAccepted(file_ids=[row[0] for row in rows]))
+        if stale := {a.leaf.id for a, *_, status in placed if status == "stale"}:
+            await setbacks.record(transaction, branch, stale, setbacks.leaving_out(branch))
 
 
 def _member(branch: BranchState, arrival: Arrival) -> Member:

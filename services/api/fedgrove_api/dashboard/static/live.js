@@ -51,7 +51,7 @@ function replace(region, fresh, asked) {
 }
 
 function showLocalTimes(root) {
-  const format = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  const format = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
   for (const time of root.querySelectorAll("time")) {
     time["ago" in time.dataset ? "title" : "textContent"] = format.format(new Date(time.dateTime));
   }
