@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: $(BIN)/.server
 	$(BIN)/fedgrove demo
 
-# The programs that check the compose file and the chart. Their tests skip without them.
+# Firefox's driver, and the checkers of the compose file and the chart. Their tests skip without them.
 tools: $(BIN)/.dev
 	$(BIN)/python -m tests.deploy.tools
 

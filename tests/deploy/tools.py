@@ -1,4 +1,4 @@
-"""The programs that check a deployment. `python -m tests.deploy.tools` installs them."""
+"""Programs that the tests need. `python -m tests.deploy.tools` installs them."""
 
 import asyncio
 import shutil
@@ -13,6 +13,7 @@ _PREFIX = ROOT / ".venv-tools"
 _PINS = [
     "caddy ==2.11.2",
     "docker-compose ==5.5.1",
+    "geckodriver ==0.37.1",
     "kubernetes-helm ==4.2.0",
     "prometheus ==2.34.0",
     "seaweedfs ==4.18",
