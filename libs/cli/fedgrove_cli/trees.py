@@ -7,7 +7,7 @@ import typer
 from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import connect, matching, open_tree
 from fedgrove_cli.options import AsJson, DataDir
-from fedgrove_cli.output import cell, fail, report, show
+from fedgrove_cli.output import cell, fail, report, show, warn
 
 app = typer.Typer(name="tree", help="Projects, which hold branches.", no_args_is_help=True)
 
@@ -49,7 +49,12 @@ def delete(tree: TreeName, yes: Sure = False, data_dir: DataDir = None) -> None:
 def members(tree: TreeName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """List who has which role."""
     operator, found = open_tree(data_dir, tree)
-    show(operator.members(found.id), as_json, ["name", "role"], "Only admins can reach it.")
+    show(
+        operator.members(found.id),
+        as_json,
+        ["name", "role", "is_admin"],
+        "Only admins can reach it.",
+    )
 
 
 @app.command()
@@ -63,7 +68,7 @@ def grant(
     """Give an account a role, in place of any that it had."""
     operator, found = open_tree(data_dir, tree)
     member = operator.set_member(found.id, account, role)
-    report(member, as_json, f"{cell(member.name)} has the role {role} in {cell(found.name)}.")
+    report(member, as_json, member.summary)
 
 
 @app.command()
@@ -73,5 +78,8 @@ def withdraw(tree: TreeName, account: str, data_dir: DataDir = None) -> None:
     named = matching(operator.members(found.id), account)
     if not named:
         fail(f"The tree has no member {account!r}; see `fedgrove tree members`.")
-    operator.remove_member(found.id, named[0].id)
-    typer.echo(f"{cell(named[0].name)} is no longer a member of {cell(found.name)}.")
+    member = named[0]
+    operator.remove_member(found.id, member.id, was=member.role)
+    typer.echo(f"{cell(member.name)} is no longer a member of {cell(found.name)}.")
+    if member.is_admin:
+        warn("as an admin of the server, they keep full access to the tree.")

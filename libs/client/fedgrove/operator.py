@@ -1,7 +1,9 @@
 """What an operator's program uses: trees, branches, leaves, runs and their records."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +13,7 @@ from pydantic import ValidationError
 
 from fedgrove import archives, result_files
 from fedgrove._http import transfers
+from fedgrove._http.conditions import Conditions, change
 from fedgrove._http.transport import Call, Transport
 from fedgrove.config import APIConfig, StrPath, read_json_object
 from fedgrove.errors import InvalidInput
@@ -19,7 +22,7 @@ from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, SignInLink
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array
 from fedgrove_schema.leaf_api import Run
-from fedgrove_schema.members import Member, Role
+from fedgrove_schema.members import Member, Role, RoleChange, Standing
 from fedgrove_schema.operator_api import (
     Aggregation,
     AuditEntry,
@@ -40,7 +43,11 @@ _PAGE = 200
 
 
 class Operator:
-    """Lists come newest first, and fetch further pages as they are read."""
+    """Lists come newest first, and fetch further pages as they are read.
+
+    The arguments `run_number`, `was` and `updated_at` name the state that a change was made
+    against. If it has moved, the call raises `ServerError` with the code `changed_meanwhile`.
+    """
 
     def __init__(self, url: str, api_key: str, api_config: APIConfig | None = None) -> None:
         config = replace(api_config or APIConfig(outage_s=30), host=url)
@@ -81,13 +88,19 @@ class Operator:
     def members(self, tree_id: Id) -> list[Member]:
         return self._transport.data(Call("GET", f"/trees/{as_id(tree_id)}/members"), list[Member])
 
-    def set_member(self, tree_id: Id, account_name: str, role: Role) -> Member:
-        body = {"name": account_name, "role": role}
-        call = Call.json("PUT", f"/trees/{as_id(tree_id)}/members", body)
-        return self._transport.data(call, Member)
+    def set_member(
+        self, tree_id: Id, account_name: str, role: Role, *, was: Standing | None = None
+    ) -> RoleChange:
+        """Give an account a role. `was` is the one that it had, or "none" to add it."""
+        path, body = f"/trees/{as_id(tree_id)}/members", {"name": account_name, "role": role}
+        roles = {_login(member.name): member.role for member in self.members(tree_id)}
+        found = {"was": roles.get(_login(account_name), "none")}
+        call = change(partial(_with_conditions, path, body), {"was": was}, found)
+        return self._transport.data(call, RoleChange)
 
-    def remove_member(self, tree_id: Id, account_id: Id) -> None:
-        self._delete(f"/trees/{as_id(tree_id)}/members/{as_id(account_id)}")
+    def remove_member(self, tree_id: Id, account_id: Id, *, was: Role | None = None) -> None:
+        path = f"/trees/{as_id(tree_id)}/members/{as_id(account_id)}"
+        self._transport.data(Call("DELETE", path, {"was": was}, repeatable=False), str)
 
     def create_branch(
         self, tree_id: Id, name: str, service: Json, model_config: Json | None = None
@@ -106,16 +119,26 @@ class Operator:
         """Delete a branch, with its leaves, uploads, results and metrics."""
         self._delete(_at(branch_id))
 
-    def configure(self, branch_id: Id, service: Json, model_config: Json | None = None) -> Branch:
+    def configure(
+        self,
+        branch_id: Id,
+        service: Json,
+        model_config: Json | None = None,
+        *,
+        updated_at: datetime | None = None,
+    ) -> Branch:
         """Replace a stopped branch's settings. A `model_config` that is left out stays."""
         body = {"service": service} | (
             {} if model_config is None else {"model_config": model_config}
         )
-        return self._transport.data(Call.json("PUT", _at(branch_id, "config"), body), Branch)
+        return self._save(branch_id, Call.json("PUT", _at(branch_id, "config"), body), updated_at)
 
-    def pace(self, branch_id: Id, **settings: float | str | None) -> Branch:
+    def pace(
+        self, branch_id: Id, *, updated_at: datetime | None = None, **settings: float | str | None
+    ) -> Branch:
         """Change the quorum, deadline or expiry during a pause, and keep the run."""
-        return self._transport.data(Call.json("PATCH", _at(branch_id, "pacing"), settings), Branch)
+        call = Call.json("PATCH", _at(branch_id, "pacing"), settings)
+        return self._save(branch_id, call, updated_at)
 
     def fields(self, branch_id: Id) -> list[DiscoveredField]:
         return self._transport.data(Call("GET", _at(branch_id, "fields")), list[DiscoveredField])
@@ -126,7 +149,7 @@ class Operator:
     def assign(self, branch_id: Id, field_primitives: Mapping[str, str]) -> Branch:
         """Replace a per-field branch's whole map from field to operation."""
         body = {"field_primitives": field_primitives}
-        call = Call.json("PUT", _at(branch_id, "field-primitives"), body)
+        call = Call.json("PUT", _at(branch_id, "field-primitives"), body, repeatable=False)
         return self._transport.data(call, Branch)
 
     def create_leaf(self, branch_id: Id, name: str) -> LeafCredentials:
@@ -138,7 +161,7 @@ class Operator:
 
     def rotate_leaf(self, branch_id: Id, leaf_id: Id) -> LeafCredentials:
         """Revoke a leaf's token, if it has one, and return its new credentials."""
-        call = Call("POST", _at(branch_id, "leaves", as_id(leaf_id), "token"))
+        call = Call("POST", _at(branch_id, "leaves", as_id(leaf_id), "token"), repeatable=False)
         return self._transport.data(call, LeafCredentials)
 
     def revoke_leaf(self, branch_id: Id, leaf_id: Id) -> None:
@@ -149,11 +172,24 @@ class Operator:
         """Revoke a leaf, and delete its uploads and metrics."""
         self._delete(_at(branch_id, "leaves", as_id(leaf_id)))
 
-    def set_run(self, branch_id: Id, status: RunStatus) -> Run:
+    def set_run(
+        self,
+        branch_id: Id,
+        status: RunStatus,
+        *,
+        run_number: int | None = None,
+        was: RunStatus | None = None,
+        updated_at: datetime | None = None,
+    ) -> Run:
         """Start, pause or stop. A stop discards the open round and the server's state."""
-        return self._transport.data(
-            Call.json("PUT", _at(branch_id, "run"), {"status": status}), Run
-        )
+        branch = self.branch(branch_id)
+        found: dict[str, object] = {"run_number": branch.run_number}
+        # A stop holds for a run that is under way, even if a lost round has since paused it.
+        if status != "stop" or branch.run_status == "stop":
+            found["was"] = branch.run_status
+        given = {"run_number": run_number, "was": was, "updated_at": updated_at}
+        build = partial(_with_conditions, _at(branch_id, "run"), {"status": status})
+        return self._transport.data(change(build, given, found), Run)
 
     def aggregations(self, branch_id: Id) -> Iterator[Aggregation]:
         return self._pages(_at(branch_id, "aggregations"), Aggregation)
@@ -190,12 +226,12 @@ class Operator:
 
     def keep_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
         """Keep a result past its expiry, as a run's last model is, until it is deleted."""
-        call = Call("POST", _at(branch_id, "aggregations", as_id(aggregation_id), "keep"))
-        return self._transport.data(call, Aggregation)
+        path = _at(branch_id, "aggregations", as_id(aggregation_id), "keep")
+        return self._transport.data(Call("POST", path, repeatable=False), Aggregation)
 
     def delete_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
         """Delete a result now, even if it is kept."""
-        call = replace(_result(branch_id, aggregation_id), method="DELETE")
+        call = replace(_result(branch_id, aggregation_id), method="DELETE", repeatable=False)
         return self._transport.data(call, Aggregation)
 
     def account(self) -> Account:
@@ -209,7 +245,7 @@ class Operator:
         return self._pages("/accounts", Account)
 
     def set_admin(self, account_id: Id, is_admin: bool) -> Account:
-        call = Call.json("PATCH", self._of(account_id), {"is_admin": is_admin})
+        call = Call.json("PATCH", self._of(account_id), {"is_admin": is_admin}, repeatable=False)
         return self._transport.data(call, Account)
 
     def delete_account(self, account_id: Id) -> None:
@@ -217,12 +253,12 @@ class Operator:
 
     def set_password(self, password: str, account_id: Id | None = None) -> None:
         """Here and below, the account is the caller's own unless an admin names another."""
-        call = Call.json("PUT", f"{self._of(account_id)}/password", {"password": password})
-        self._transport.data(call, str)
+        path, body = f"{self._of(account_id)}/password", {"password": password}
+        self._transport.data(Call.json("PUT", path, body, repeatable=False), str)
 
     def sign_in_link(self, account_id: Id | None = None) -> SignInLink:
         """Return a link that signs in to the dashboard once, and end any earlier one."""
-        call = Call("POST", f"{self._of(account_id)}/sign-in-links")
+        call = Call("POST", f"{self._of(account_id)}/sign-in-links", repeatable=False)
         return self._transport.data(call, SignInLink)
 
     def create_key(self, name: str, account_id: Id | None = None) -> IssuedKey:
@@ -236,6 +272,11 @@ class Operator:
 
     def _fetch[T](self, call: Call, keep: Keep[T]) -> T:
         return self._transport.send(call, lambda response: transfers.receive(response, keep))[1]
+
+    def _save(self, branch_id: Id, call: Call, updated_at: datetime | None) -> Branch:
+        given, found = {"updated_at": updated_at}, {"updated_at": self.branch(branch_id).updated_at}
+        saving = change(lambda conditions: replace(call, query=conditions), given, found)
+        return self._transport.data(saving, Branch)
 
     def _of(self, account_id: Id | None) -> str:
         return f"/accounts/{self.account().id if account_id is None else as_id(account_id)}"
@@ -262,6 +303,15 @@ def _at(branch_id: Id, *parts: object) -> str:
 
 def _creation(path: str, **body: object) -> Call:
     return Call.json("POST", path, body, repeatable=False)
+
+
+def _with_conditions(path: str, body: Json, conditions: Conditions) -> Call:
+    return Call.json("PUT", path, {**body, **conditions})
+
+
+def _login(name: str) -> str:
+    """Spell an account's name as the server does when it compares two."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def _result(branch_id: Id, aggregation_id: Id) -> Call:

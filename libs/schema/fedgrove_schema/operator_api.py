@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from pydantic import ConfigDict, Field, JsonValue, computed_field
+from pydantic import AwareDatetime, ConfigDict, Field, JsonValue, computed_field
 
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.leaf_api import AggregationStatus, MetricsMode, Run
@@ -70,7 +70,14 @@ class Reassignments(Request):
 
 
 class RunRequest(Request):
+    """The new status, and optionally the state that the change was made against."""
+
     status: RunStatus
+    run_number: int | None = Field(None, strict=True, gt=0, description="The run that is meant.")
+    was: RunStatus | None = Field(None, description="Its status as last read.")
+    updated_at: AwareDatetime | None = Field(
+        None, description="The branch's `updated_at` as last read, which dates its settings."
+    )
 
 
 class LeafCredentials(Model):

@@ -164,6 +164,15 @@ class FedOpt(Learning):
     current: Literal["fedopt"]
     server_optimizer: OptimizerSettings = Field(description="Its state lasts for the run.")
 
+    @property
+    def caution(self) -> str | None:
+        if self.server_optimizer.learning_rate:
+            return super().caution
+        return (
+            "With a learning_rate of 0 the optimizer never moves the model, so the sites' training "
+            "after the first round is thrown away; give a rate above 0."
+        )
+
 
 class PerField(_Service):
     """Combines each named field with its own operation, for analytics."""

@@ -31,7 +31,9 @@ async def save_service(
     service = await with_quorum(transaction, branch.id, service)
     row = await one_row(
         transaction.sql,
-        "UPDATE branches SET service = $2, updated_at = now() WHERE id = $1 RETURNING *",
+        # Not now(), the transaction's start, which may be before the previous save.
+        "UPDATE branches SET service = $2, updated_at = clock_timestamp() WHERE id = $1 "
+        "RETURNING *",
         *(branch.id, service),
     )
     detail["service"] = service.model_dump()

@@ -1,5 +1,6 @@
 """The routes that change a branch's settings."""
 
+import json
 from datetime import datetime
 from typing import Annotated
 
@@ -8,12 +9,13 @@ from pydantic import AwareDatetime
 
 from fedgrove_api.auth.access import Grant, OwnBranch, operator_router
 from fedgrove_api.context import CurrentBackend
+from fedgrove_api.operators.quorums import with_quorum
 from fedgrove_api.operators.saving import save_service, valid_service
 from fedgrove_api.queries.branches import load_branch
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import branches, open_lane, retention
-from fedgrove_backend.federation.branches import BranchState
 from fedgrove_schema.leaf_api import Reply
+from fedgrove_schema.model import JsonObject
 from fedgrove_schema.operator_api import (
     Branch,
     BranchSettings,
@@ -25,7 +27,10 @@ router = operator_router()
 
 LastSeen = Annotated[
     AwareDatetime | None,
-    Query(description="The branch's `updated_at` as last read. If it has moved on, 409."),
+    Query(
+        description="The branch's `updated_at` as last read. If it has moved on, 409. With it, "
+        "a request for what is saved already succeeds, and changes nothing."
+    ),
 ]
 
 
@@ -34,16 +39,18 @@ async def configure(
     body: BranchSettings, branch: OwnBranch, backend: CurrentBackend, updated_at: LastSeen = None
 ) -> Reply[Branch]:
     """Replace the settings of a stopped branch."""
+    given = "shared_config" in body.model_fields_set
+    shared = {"model_config": body.shared_config or {}} if given else {}
     async with backend.outbox.transaction() as transaction:
-        state = await branches.lock(transaction, branch.id)
-        if state.run_status != "stop":
+        saved = await _lock(transaction, branch)
+        if updated_at and await _is_saved(transaction, saved, body.service, **shared):
+            return Reply(data=saved)
+        _require_unchanged(saved, updated_at)
+        if saved.run_status != "stop":
             raise Conflict("These settings change only while the run is stopped; stop it first.")
-        await _require_unchanged(transaction, branch, updated_at)
-        _require_one_quorum(body.service, state.service)
-        await _extend_results(transaction, state, body.service)
-        shared = {}
-        if "shared_config" in body.model_fields_set:
-            shared["model_config"] = body.shared_config or {}
+        _require_one_quorum(body.service, saved.service)
+        await _extend_results(transaction, saved, body.service)
+        if shared:
             await transaction.sql.execute(
                 "UPDATE branches SET model_config = $2 WHERE id = $1",
                 *(branch.id, shared["model_config"]),
@@ -57,22 +64,55 @@ async def pace(
 ) -> Reply[Branch]:
     """Change the quorum, the deadline or the expiry during a pause, and keep the run."""
     async with backend.outbox.transaction() as transaction:
-        state = await branches.lock(transaction, branch.id)
-        if state.run_status == "start":
+        saved = await _lock(transaction, branch)
+        changed = saved.service.model_dump() | body.model_dump(exclude_unset=True)
+        if body.files_per_aggregation:
+            changed.pop("every_leaf", None)
+        try:
+            service = valid_service(
+                {name: value for name, value in changed.items() if value is not None}
+            )
+        except Invalid:
+            _require_unchanged(saved, updated_at)  # Someone else's change may be the cause.
+            raise
+        if updated_at and await _is_saved(transaction, saved, service):
+            return Reply(data=saved)
+        _require_unchanged(saved, updated_at)
+        if saved.run_status == "start":
             raise Conflict(
                 "The quorum, deadline and expiry cannot change in mid-round; pause first."
             )
-        await _require_unchanged(transaction, branch, updated_at)
-        changed = state.service.model_dump() | body.model_dump(exclude_unset=True)
-        if body.files_per_aggregation:
-            changed.pop("every_leaf", None)
-        service = valid_service(
-            {name: value for name, value in changed.items() if value is not None}
-        )
         # The uploads that are waiting get the new expiry too: a long pause is why it is raised.
         await open_lane.set_upload_expiry(transaction, branch.id, service.input_expiry_time_s)
-        await _extend_results(transaction, state, service)
+        await _extend_results(transaction, saved, service)
         return await save_service(transaction, branch, service, "branch.pacing_changed")
+
+
+async def _lock(transaction: Transaction, branch: Grant) -> Branch:
+    await branches.lock(transaction, branch.id)
+    return await load_branch(transaction.sql, branch.id)
+
+
+async def _is_saved(
+    transaction: Transaction,
+    saved: Branch,
+    service: Service,
+    model_config: JsonObject | None = None,
+) -> bool:
+    """Whether saving would change nothing, as is the case for a retry."""
+    # Compared as text, because 1 == 1.0 == True in Python, and a leaf can tell them apart.
+    if model_config is not None and json.dumps(model_config) != json.dumps(saved.shared_config):
+        return False
+    return await with_quorum(transaction, saved.id, service) == saved.service
+
+
+def _require_unchanged(saved: Branch, seen: datetime | None) -> None:
+    if seen and seen != saved.updated_at:
+        raise Conflict(
+            "Someone else has changed the settings since you read them, so nothing was saved; "
+            "look at their change first.",
+            "changed_meanwhile",
+        )
 
 
 def _require_one_quorum(service: Service, saved: Service) -> None:
@@ -85,17 +125,6 @@ def _require_one_quorum(service: Service, saved: Service) -> None:
         )
 
 
-async def _extend_results(transaction: Transaction, state: BranchState, service: Service) -> None:
-    if service.results_expiry_time_s > state.service.results_expiry_time_s:
-        await retention.extend_all(transaction, state.id, service.results_expiry_time_s)
-
-
-async def _require_unchanged(
-    transaction: Transaction, branch: Grant, seen: datetime | None
-) -> None:
-    if seen and seen != (await load_branch(transaction.sql, branch.id)).updated_at:
-        raise Conflict(
-            "Someone else has changed the settings since you read them, so nothing was saved; "
-            "read them again.",
-            "changed_meanwhile",
-        )
+async def _extend_results(transaction: Transaction, saved: Branch, service: Service) -> None:
+    if service.results_expiry_time_s > saved.service.results_expiry_time_s:
+        await retention.extend_all(transaction, saved.id, service.results_expiry_time_s)

@@ -1,11 +1,22 @@
 """Reads trees and their members."""
 
+from typing import NamedTuple
 from uuid import UUID
 
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable, one_row
-from fedgrove_schema.members import Member, Role
+from fedgrove_schema.members import Role
 from fedgrove_schema.operator_api import Tree
+
+
+class Access(NamedTuple):
+    """An account that can reach a tree."""
+
+    id: UUID
+    name: str
+    #: None for an admin who is not a member.
+    role: Role | None
+    is_admin: bool
 
 
 async def load_tree(database: Queryable, tree_id: UUID, role: Role) -> Tree:
@@ -21,12 +32,14 @@ async def page_of_trees(
     return [Tree(**row) for row in rows]
 
 
-async def members_of(database: Queryable, tree_id: UUID) -> list[Member]:
+async def members_of(database: Queryable, tree_id: UUID) -> list[Access]:
+    """Return the members, newest first, with the admins who reach the tree without a role."""
     rows = await database.fetch(
         """
-        SELECT id, name, role FROM members m JOIN operators ON id = operator_id
-        WHERE tree_id = $1 ORDER BY m.created_at DESC
+        SELECT id, name, role, is_admin
+        FROM operators LEFT JOIN members m ON (tree_id, operator_id) = ($1, id)
+        WHERE role IS NOT NULL OR is_admin ORDER BY m.created_at DESC, login DESC
         """,
         tree_id,
     )
-    return [Member(**row) for row in rows]
+    return [Access(*row) for row in rows]
