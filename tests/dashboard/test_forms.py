@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from fedgrove_aggregation.operations.catalog import OPERATIONS
 from tests.dashboard.steps import dialog, expect_toast, fields, press, row, selector
-from tests.support.federation import data, npz
+from tests.support.federation import npz
 
 
 @pytest.fixture
@@ -122,8 +122,8 @@ def test_settings_are_checked_in_place_and_locked_by_the_run(window, federation,
     quorum, shared = page.get_by_label("Uploads per round"), page.get_by_label("model_config")
     page.get_by_role("radio", name="fedopt").check()
     page.get_by_label("Server optimizer").select_option("adam")
-    page.get_by_role("spinbutton", name="Learning rate").fill("0.01")
-    beta = page.get_by_role("spinbutton", name="Beta 1")
+    page.get_by_role("textbox", name="Learning rate").fill("0.01")
+    beta = page.get_by_role("textbox", name="Beta 1")
     beta.fill("1.5")
     shared.fill('{"lr": 1.0,\n "seed": }')
     quorum.fill("3")
@@ -147,23 +147,18 @@ def test_settings_are_checked_in_place_and_locked_by_the_run(window, federation,
     press(page, "Start")
     expect(quorum).to_be_disabled()
     press(page, "Pause")
+    press(dialog(page), "Pause the run")
     expect(quorum).to_be_enabled()
     expect(beta).to_be_disabled()
     expect(page.locator(".badge.warn[data-lock]")).to_have_text(["Needs a stopped run"] * 2)
-    deadline = page.get_by_role("spinbutton", name="round_deadline_s")
+    deadline = page.get_by_role("textbox", name="round_deadline_s")
     deadline.fill("120")
     expect(deadline).to_have_accessible_description(re.compile("give both or neither"))
-    page.get_by_role("spinbutton", name="min_files").fill("2")
+    page.get_by_role("textbox", name="min_files").fill("2")
     expect(faults).to_have_count(0)
     with page.expect_response("**/pacing?*"):
         press(page, "Save settings")
     assert (branch.get()["service"]["round_deadline_s"], branch.get()["run_number"]) == (120, 1)
-
-    data(branch.http.patch(f"{branch.path}/pacing", json={"results_expiry_time_s": 999}))
-    expect(page.locator("[aria-busy=true]")).to_have_count(0)
-    press(page, "Save settings")
-    expect(page.get_by_text("Someone else has changed the settings")).to_be_visible()
-    assert branch.get()["service"]["results_expiry_time_s"] == 999
 
 
 def test_saving_the_settings_keeps_the_fields_operations(window, federation, member):

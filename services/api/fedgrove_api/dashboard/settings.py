@@ -25,10 +25,10 @@ class _Draft(Model):
 
 
 class _Feedback(Model):
-    """Each setting's error, and each duration in words, by the setting's name."""
-
+    #: Each setting's error, and each duration in words, by the setting's name.
     faults: dict[str, str]
     readings: dict[str, str]
+    caution: str | None
 
 
 @router.get("/trees/{tree_id}/new-branch")
@@ -52,8 +52,12 @@ async def check(draft: _Draft, _: SignedIn, __: OwnPage) -> Reply[_Feedback]:
         for name, value in draft.service.items()
         if name.endswith("_s") and isinstance(value, int | float) and 60 <= value < 1e12
     }
-    faults = _service_faults(draft.service) | _shared_faults(draft.shared)
-    return Reply(data=_Feedback(faults=faults, readings=readings))
+    faults, caution = _shared_faults(draft.shared), None
+    try:
+        caution = SERVICE.validate_python(draft.service).caution
+    except ValidationError as invalid:
+        faults |= _service_faults(invalid)
+    return Reply(data=_Feedback(faults=faults, readings=readings, caution=caution))
 
 
 def _form(values: dict[str, JsonValue], shared: JsonObject) -> dict[str, object]:
@@ -65,18 +69,14 @@ def _form(values: dict[str, JsonValue], shared: JsonObject) -> dict[str, object]
     }
 
 
-def _service_faults(service: dict[str, JsonValue]) -> dict[str, str]:
-    try:
-        SERVICE.validate_python(service)
-    except ValidationError as invalid:
-        faults = {}
-        for error in invalid.errors():
-            message = error["msg"].removeprefix("Value error, ").replace("Input should", "Must")
-            # A rule about several settings begins with the name of the one to blame.
-            name = str(error["loc"][-1]) if error["loc"][1:] else message.split()[0]
-            faults[name] = "Give a value." if error["type"] == "missing" else _sentence(message)
-        return faults
-    return {}
+def _service_faults(invalid: ValidationError) -> dict[str, str]:
+    faults = {}
+    for error in invalid.errors():
+        message = error["msg"].removeprefix("Value error, ").replace("Input should", "Must")
+        # A rule about several settings begins with the name of the one to blame.
+        name = str(error["loc"][-1]) if error["loc"][1:] else message.split()[0]
+        faults[name] = "Give a value." if error["type"] == "missing" else _sentence(message)
+    return faults
 
 
 def _shared_faults(text: str) -> dict[str, str]:

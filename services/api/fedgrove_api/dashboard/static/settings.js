@@ -1,97 +1,145 @@
-// The form of a branch's settings: shows those that apply, locks those that the run's status
-// forbids, and has the server check them as they are typed.
+// A branch's Settings page: saves the form, and says where it differs from what is saved.
 
 import { call } from "./calls.js";
-import { toast } from "./dialogs.js";
+import { ask, toast } from "./dialogs.js";
 import { attempt, submit } from "./forms.js";
+import { refresh } from "./live.js";
+import { Draft, labelOf } from "./settings-draft.js";
+import { allowed, arrange, checkSoon, form, needsOf, requireValid, viewing, within } from "./settings-form.js";
 import { entries, nest } from "./values.js";
 
-const form = document.getElementById("settings");
-const controls = [...form.querySelectorAll("input, select, textarea")];
-const run = () => document.getElementById("run")?.dataset ?? { status: "stop" };
-const allowed = (needs) => ["stop", needs].includes(run().status);
-const applies = (control) => !control.closest("[data-when][hidden]");
-const values = () => JSON.stringify(controls.map((each) => [each.value, each.checked]));
-let saved = values();
-let checks = 0;
-let timer;
+const byId = (id) => document.getElementById(id);
+const [draft, bar] = [new Draft(), byId("saving")];
+const isLocked = (control) => !allowed(needsOf(control));
+const listing = (controls) => controls.map(labelOf).join(", ");
+const remedy = (locked) => (locked.some((each) => needsOf(each) === "stop") ? "stop the run" : "pause the run");
+let saving = null;
+let leaving = false;
 
-function arrange() {
-  for (const group of form.querySelectorAll("[data-when]")) {
-    group.hidden = !group.dataset.is.split(" ").includes(form.elements[group.dataset.when].value);
-  }
-  for (const control of controls) {
-    const needs = control.closest("[data-needs]")?.dataset.needs ?? "stop";
-    control.disabled = !applies(control) || !allowed(needs) || "viewing" in form.dataset;
-  }
-  for (const lock of form.querySelectorAll("[data-lock]")) {
-    lock.hidden = !form.dataset.branch || "viewing" in form.dataset;
-    lock.classList.toggle("warn", !allowed(lock.dataset.lock));
-  }
-  form.querySelector("#save")?.toggleAttribute("disabled", !allowed("pause"));
-  const leaves = Number(run().leaves);
-  const tooMany = form.elements["service.files_per_aggregation"].valueAsNumber > leaves;
-  document.getElementById("quorum-caution").textContent = tooMany
-    ? `More than the branch's ${leaves.toLocaleString("en")} ${leaves === 1 ? "leaf" : "leaves"} can send.`
-    : "";
+function describe(control) {
+  if (control.name === "model_config") return `${labelOf(control)} is different`;
+  return `${labelOf(control)} is ${control.selectedOptions?.[0].text ?? (control.value || control.placeholder)}`;
 }
 
-const within = (pairs, prefix) =>
-  pairs.filter(([name]) => name.startsWith(prefix)).map(([name, text]) => [name.slice(prefix.length), text]);
-
-/** Returns the first control that is wrong. A blank counts only when the form is being sent. */
-async function check(sending = false) {
-  const turn = ++checks;
-  const given = entries(form, applies).filter(([, text]) => text !== "null");
-  const shared = JSON.stringify(form.elements.model_config.value);
-  const body = `{"service":${nest(within(given, "service."))},"shared":${shared}}`;
-  const { faults, readings } = await call("POST", "/check-settings", body);
-  if (turn !== checks && !sending) return null;
-  for (const field of form.querySelectorAll("[data-setting]")) {
-    const [name, control] = [field.dataset.setting, field.querySelector("[name]")];
-    const untouched = control.required && !control.value && !sending && !control.dataset.touched;
-    const fault = applies(control) && !untouched ? (faults[name] ?? "") : "";
-    field.querySelector(".fault").textContent = fault;
-    control.ariaInvalid = String(Boolean(fault));
-    const reading = field.querySelector("[data-reading]");
-    if (reading) reading.textContent = readings[name] ? `(${readings[name]})` : "";
+function news({ mine, theirs }) {
+  const locked = mine.filter(isLocked);
+  if (theirs.length) {
+    const yours = `Yours are not saved: ${listing(mine)}.`;
+    return ["Someone else has saved other settings.", `${theirs.map(describe).join("; ")}. ${yours}`];
   }
-  return form.querySelector("[aria-invalid=true]");
+  if (locked.length) {
+    return [`Not saved, and not used by this run: ${listing(locked)}.`, `To save those changes, ${remedy(locked)}.`];
+  }
+  return mine.length ? ["Not saved yet:", `${listing(mine)}.`] : ["", ""];
 }
 
-async function save() {
-  const wrong = await check(true);
-  if (wrong) {
-    wrong.focus();
-    throw new Error("Nothing was saved; correct the marked settings.");
-  }
-  const sent = values();
-  if (!form.dataset.branch) return submit(form);
-  const query = new URLSearchParams({ updated_at: form.dataset.updatedAt });
-  const given = entries(form);
-  const whole = given.filter(([name, text]) => text !== "null" || name === "model_config");
-  const [method, part, pairs] = allowed("stop")
-    ? ["PUT", "config", whole]
-    : ["PATCH", "pacing", within(given, "service.")];
-  const branch = await call(method, `${form.dataset.branch}/${part}?${query}`, nest(pairs));
-  form.dataset.updatedAt = branch.updated_at;
-  saved = sent;
-  toast("Settings saved.");
-}
-
-form.addEventListener("input", ({ target }) => {
-  target.dataset.touched = "yes";
+function update() {
+  // While a save is under way, the newer settings that a refresh brings may be the reader's own.
+  if (saving) return arrange();
+  if (draft.follow()) checkSoon();
   arrange();
-  clearTimeout(timer);
-  timer = setTimeout(() => check().catch(() => {}), 250); // Saving reports an outage.
-});
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  attempt(form, save);
-});
-addEventListener("beforeunload", (event) => {
-  if (form.dataset.branch && values() !== saved) event.preventDefault();
-});
-document.addEventListener("refreshed", arrange);
-arrange();
-check().catch(() => {});
+  if (!bar) return;
+  const { mine, theirs } = draft;
+  const [locked, disputed] = [mine.some(isLocked), theirs.length > 0];
+  news(draft).forEach((text, index) => {
+    const part = bar.querySelector("[role=status]").children[index];
+    if (part.textContent !== text) part.textContent = text; // Or it would be read out at each key.
+  });
+  for (const name of ["notice", "warn"]) bar.classList.toggle(name, mine.length > 0);
+  byId("discard").hidden = !mine.length || (locked && !disputed);
+  byId("discard-locked").hidden = !locked || disputed;
+  byId("keep").hidden = !disputed;
+  byId("save").hidden = disputed;
+  byId("save").disabled = !allowed("pause") || viewing();
+}
+
+function requireUnlocked(outcome) {
+  const locked = draft.mine.filter(isLocked);
+  if (locked.length) throw new Error(`${outcome}; ${remedy(locked)}, or discard your changes to ${listing(locked)}.`);
+}
+
+async function mayEraseOperations() {
+  const count = Object.keys(JSON.parse(form.elements["service.field_primitives"].value)).length;
+  const service = form.elements["service.current"].value;
+  if (!count || service === "per-field") return true;
+  return ask({
+    title: `Erase the operation${count === 1 ? " of 1 field" : `s of ${count.toLocaleString("en")} fields`}?`,
+    confirm: `The service ${service} takes no operations. If you go back to per-field, each field must be assigned again.`,
+    verb: "Erase and save",
+  });
+}
+
+/** Returns the message for the reader, or null if they chose not to save. */
+async function send() {
+  requireUnlocked("Nothing was saved");
+  const [seen, sent, given] = [draft.base.updatedAt, draft.sending(), entries(form)];
+  const [method, part, pairs] = allowed("stop")
+    ? ["PUT", "config", given.filter(([name, text]) => text !== "null" || name === "model_config")]
+    : ["PATCH", "pacing", within(given, "service.")];
+  await requireValid();
+  if (!(await mayEraseOperations())) return null;
+  const url = `${form.dataset.branch}/${part}?${new URLSearchParams({ updated_at: seen })}`;
+  try {
+    const branch = await call(method, url, nest(pairs));
+    sent(branch.updated_at);
+    return Date.parse(branch.updated_at) === Date.parse(seen) ? "These settings were saved already." : "Settings saved.";
+  } finally {
+    await refresh();
+  }
+}
+
+/** Returns whether the settings were saved. A failure is shown beside the form. */
+async function save() {
+  let message = null;
+  saving ??= attempt(form, async () => (message = await send())).then(() => {
+    saving = null;
+    update();
+    if (message) toast(message);
+    return Boolean(message);
+  });
+  return saving;
+}
+
+/** Starts the run on the settings that the form shows, or not at all. */
+async function start(control) {
+  await saving;
+  requireUnlocked("The run was not started");
+  const question = {
+    title: "Save the settings before you start?",
+    confirm: `The run would not use your unsaved changes: ${listing(draft.mine)}.`,
+    verb: "Save and start",
+  };
+  if (draft.mine.length && !((await ask(question)) && (await save()))) return;
+  await submit(control, { updated_at: draft.base.updatedAt });
+}
+
+function decide(id, decision) {
+  byId(id).onclick = () => {
+    decision();
+    draft.rebase();
+    bar.querySelector("[data-fault]").textContent = "";
+    update();
+    checkSoon();
+    // The button that had the focus is gone.
+    (byId("save").disabled ? byId("content") : byId("save")).focus({ preventScroll: true });
+  };
+}
+
+function onSubmit(event) {
+  const starts = event.target.closest("#run-controls") && event.target.elements.updated_at;
+  if (starts || event.target === form) event.preventDefault();
+  if (starts) attempt(event.target, () => start(event.target));
+  if (event.target === form) save();
+}
+
+if (bar) {
+  decide("discard", () => draft.discard());
+  decide("discard-locked", () => draft.discard(isLocked));
+  decide("keep", () => {});
+  document.addEventListener("submit", onSubmit, true);
+  document.addEventListener("leaving", () => (leaving = true));
+  addEventListener("beforeunload", (event) => leaving || !draft.mine.length || event.preventDefault());
+}
+form.addEventListener("input", update);
+document.addEventListener("refreshed", update);
+update();

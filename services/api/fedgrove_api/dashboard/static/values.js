@@ -1,5 +1,7 @@
 // A form's values as JSON.
 
+import { readNumber } from "./numbers.js";
+
 /** The named, enabled controls as [dotted name, JSON text]. Text that is JSON stays as typed. */
 export function entries(form, counts = (control) => !control.disabled) {
   return [...form.elements]
@@ -8,8 +10,11 @@ export function entries(form, counts = (control) => !control.disabled) {
 }
 
 function asJson(control) {
-  if (control.dataset.blank && !control.value && !control.validity.badInput) return control.dataset.blank;
-  if (control.type === "number") return JSON.stringify(control.valueAsNumber); // Blank is null.
+  if (control.dataset.blank && !control.value.trim()) return control.dataset.blank;
+  if ("number" in control.dataset) {
+    const { value, fault } = readNumber(control.value);
+    return JSON.stringify(fault ? control.value : value); // The server refuses text for a number.
+  }
   if ("json" in control.dataset) return control.value.trim() || "null";
   return JSON.stringify(control.value);
 }
