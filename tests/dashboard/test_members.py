@@ -59,3 +59,7 @@ def test_the_page_reports_what_became_of_each_member(window, stack):
     assert [each["name"] for each in data(admin.http.get(f"/trees/{tree_id}/members"))] == [
         owner.name
     ]
+
+    colleague.joins(tree_id, "owner")
+    owner.joins(tree_id, "viewer")
+    expect(page.get_by_role("button", name=re.compile("Add member|Change|Remove"))).to_have_count(0)

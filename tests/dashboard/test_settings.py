@@ -81,7 +81,7 @@ def test_the_form_follows_a_colleague_and_never_overwrites_them(window, federati
     expect(bar.get_by_role("alert")).to_contain_text("nothing was saved")
     expect(bar).to_contain_text("Keep results for is 999. Yours are not saved: Keep uploads for.")
     page.evaluate(FREEZE, False)
-    press(page, "Keep my changes")
+    press(page, "Keep mine")
     page.get_by_role("button", name="Save settings").dblclick()
     expect_toast(page, "Settings saved.")
     saved = {"input_expiry_time_s": 700, "results_expiry_time_s": 999}
@@ -91,7 +91,7 @@ def test_the_form_follows_a_colleague_and_never_overwrites_them(window, federati
     results.fill("5")
     pace(branch, results_expiry_time_s=2000)
     expect(bar).to_contain_text("Someone else has saved other settings.")
-    press(page, "Discard my changes")
+    press(page, "Discard mine")
     expect(results).to_have_value("2000")
     expect(bar.get_by_role("status")).to_have_text("")
 
