@@ -206,7 +206,7 @@ def test_a_colleague_is_invited_given_a_role_and_makes_a_key(window, stack, fede
     press(admin, "Add member")
     admin.get_by_label(f"Role of {name}").select_option("operator")
     press(admin, f"Change the role of {name}")
-    expect_toast(admin, "Role changed.")
+    expect_toast(admin, f"Changed the role of {name} from viewer to operator.")
 
     page = window(path=link)
     expect(page.get_by_text("You have no password yet.")).to_be_visible()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from typing import Annotated
 
 import typer
@@ -116,6 +117,11 @@ def configure(
     if kept.pop("every_leaf", False):
         kept["files_per_aggregation"] = "all"
     if service and service != found.service.current:  # The old service's own settings go.
+        if kept.get("field_primitives") and sys.stdin.isatty():
+            question = (
+                f"This erases the operations of {len(kept['field_primitives']):,} fields. Go on?"
+            )
+            typer.confirm(question, abort=True, err=True)
         common = ["files_per_aggregation", "input_expiry_time_s", "results_expiry_time_s"]
         common += [] if service == "per-field" else ["round_deadline_s", "min_files"]
         kept = {name: kept[name] for name in common if name in kept} | {"current": service}
@@ -126,7 +132,9 @@ def configure(
     changed = settings.with_further(kept | pacing, further)
     changed = {name: value for name, value in changed.items() if value is not None}
     shared = settings.read_model_config(model_config)
-    return _print(operator.configure(found.id, changed, shared), as_json)
+    return _print(
+        operator.configure(found.id, changed, shared, updated_at=found.updated_at), as_json
+    )
 
 
 @app.command()

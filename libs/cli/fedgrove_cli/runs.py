@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,13 +23,13 @@ _MOST_NAMED = 20
 @app.command()
 def start(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """Let the leaves upload."""
-    _change(branch, "start", data_dir, as_json)
+    _change(*open_branch(data_dir, branch), "start", as_json)
 
 
 @app.command()
 def pause(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """Hold uploads off, and keep the open round and the server's state."""
-    _change(branch, "pause", data_dir, as_json)
+    _change(*open_branch(data_dir, branch), "pause", as_json)
 
 
 @app.command()
@@ -41,10 +40,13 @@ def stop(
     as_json: AsJson = False,
 ) -> None:
     """End the run. Its uploads and the server's state are discarded; its results stay."""
+    operator, found = open_branch(data_dir, branch)
     if sys.stdin.isatty() and not yes:
-        question = "Stopping discards the open round and the server's state. Stop?"
+        question = (
+            f"This discards the open round and the server's state. Stop run {found.run_number}?"
+        )
         typer.confirm(question, abort=True, err=True)
-    _change(branch, "stop", data_dir, as_json)
+    _change(operator, found, "stop", as_json)
 
 
 @app.command()
@@ -85,10 +87,9 @@ def quorum(
 ) -> None:
     """Change the quorum without a pause: to go on without a site, or to wait for it again."""
     operator, found = open_branch(data_dir, branch)
-    wanted = int(uploads) if uploads.isdecimal() else uploads.lower()
-    if not isinstance(wanted, int) and wanted != "all":
+    if not uploads.isdecimal() and uploads.lower() != "all":
         fail(f'The quorum must be a whole number or "all", not {uploads!r}.')
-    changed = operator.set_quorum(found.id, wanted)
+    changed = operator.set_quorum(found.id, int(uploads) if uploads.isdecimal() else "all")
     report(
         changed, as_json, f"A round closes with {changed.service.files_per_aggregation} uploads."
     )
@@ -106,9 +107,8 @@ def _print_holdup(holdup: Holdup) -> None:
         typer.echo(f"  Remedy: {cell(holdup.remedy)}")
 
 
-def _change(branch: str, status: RunStatus, data_dir: Path | None, as_json: bool) -> None:
-    operator, found = open_branch(data_dir, branch)
-    run = operator.set_run(found.id, status)
+def _change(operator: Operator, found: Branch, status: RunStatus, as_json: bool) -> None:
+    run = operator.set_run(found.id, status, run_number=found.run_number)
     text = f"Run {run.run_number} of {found.name} is {_STATES[run.run_status]}."
     if run.run_number != found.run_number:
         text = f"Run {found.run_number} of {found.name} has ended."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from uuid import UUID
 
 from pydantic import ValidationError
@@ -35,6 +35,7 @@ from fedgrove_schema.operator_api import (
     OperatorAccess,
     Tree,
 )
+from fedgrove_schema.run_reports import RunReport
 
 type Id = UUID | str
 type Json = Mapping[str, Any]
@@ -191,6 +192,20 @@ class Operator:
         build = partial(_with_conditions, _at(branch_id, "run"), {"status": status})
         return self._transport.data(change(build, given, found), Run)
 
+    def run_report(self, branch_id: Id) -> RunReport:
+        """Return whom the round is waiting for, and the cause and remedy of what holds it up."""
+        return self._transport.data(Call("GET", _at(branch_id, "run")), RunReport)
+
+    def set_quorum(
+        self, branch_id: Id, quorum: int | Literal["all"], *, was: int | None = None
+    ) -> Branch:
+        """Change the quorum without a pause: to go on without a site, or to wait for it again."""
+        branch = self.branch(branch_id)
+        found = {"was": branch.service.files_per_aggregation, "run_number": branch.run_number}
+        body = {"files_per_aggregation": quorum}
+        build = partial(_with_conditions, _at(branch_id, "quorum"), body)
+        return self._transport.data(change(build, {"was": was}, found), Branch)
+
     def aggregations(self, branch_id: Id) -> Iterator[Aggregation]:
         return self._pages(_at(branch_id, "aggregations"), Aggregation)
 
@@ -227,11 +242,11 @@ class Operator:
     def keep_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
         """Keep a result past its expiry, as a run's last model is, until it is deleted."""
         path = _at(branch_id, "aggregations", as_id(aggregation_id), "keep")
-        return self._transport.data(Call("POST", path, repeatable=False), Aggregation)
+        return self._transport.data(Call("POST", path), Aggregation)
 
     def delete_result(self, branch_id: Id, aggregation_id: Id) -> Aggregation:
         """Delete a result now, even if it is kept."""
-        call = replace(_result(branch_id, aggregation_id), method="DELETE", repeatable=False)
+        call = replace(_result(branch_id, aggregation_id), method="DELETE")
         return self._transport.data(call, Aggregation)
 
     def account(self) -> Account:

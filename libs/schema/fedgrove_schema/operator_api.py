@@ -99,6 +99,8 @@ class Leaf(Model):
     last_seen_at: datetime | None
     connected: bool = Field(description="It has a socket, or made a request in the last 40 s.")
     revoked: bool
+    awaits_new_file: bool = Field(description="Its token was rotated, and the new one is unused.")
+    token_version: int = Field(description="It changes when its token is rotated or revoked.")
     rounds_missed: int = Field(description="Results, since it was added, that it had no part in.")
     uploaded: bool = Field(description="Whether the open lane holds an upload of its.")
 
@@ -141,6 +143,7 @@ class AuditEntry(Model):
     operator_id: UUID | None = Field(description="Null for what the platform itself did.")
     operator_name: str | None
     tree_id: UUID | None
+    tree_name: str | None
     branch_id: UUID | None
     branch_name: str | None
 

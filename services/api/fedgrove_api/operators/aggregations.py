@@ -35,6 +35,8 @@ async def keep_result(
     """Keep a result past its expiry, until it is deleted."""
     async with backend.outbox.transaction() as transaction:
         found = await _lock_result(transaction, branch, aggregation_id)
+        if found.kept == "operator":
+            return Reply(data=found)
         if not await retention.keep(transaction, branch.id, aggregation_id):
             raise Expired("The result has expired or been deleted, so it is too late to keep it.")
         return await _audit(transaction, branch, found, "result.kept")
@@ -46,6 +48,8 @@ async def delete_result(
     """Delete a result now, even if it is kept. Its round stays in the list."""
     async with backend.outbox.transaction() as transaction:
         found = await _lock_result(transaction, branch, aggregation_id)
+        if not (found.kept or found.has_result or found.lost):
+            return Reply(data=found)
         await retention.delete(transaction, branch.id, aggregation_id)
         return await _audit(transaction, branch, found, "result.deleted")
 

@@ -80,7 +80,8 @@ async def pace(
         _require_unchanged(saved, updated_at)
         if saved.run_status == "start":
             raise Conflict(
-                "The quorum, deadline and expiry cannot change in mid-round; pause first."
+                "The deadline and expiry cannot change in mid-round; pause first or, for the "
+                "quorum alone, use `fedgrove run quorum`."
             )
         # The uploads that are waiting get the new expiry too: a long pause is why it is raised.
         await open_lane.set_upload_expiry(transaction, branch.id, service.input_expiry_time_s)

@@ -5,13 +5,7 @@ from uuid import UUID
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.federation.open_lane import IS_PRESENT
-from fedgrove_schema import operator_api
-
-
-class Leaf(operator_api.Leaf):
-    token_version: int
-    awaits_new_file: bool
-
+from fedgrove_schema.operator_api import Leaf
 
 # A leaf counts as connected for 40 s after it was last seen. One that waits makes a request every
 # 25 s, and the notifier records one with a socket every 15 s.
