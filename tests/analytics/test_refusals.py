@@ -7,8 +7,9 @@ import pytest
 
 from fedgrove import RoundRefused, RunBlocked
 from fedgrove_aggregation.operations.catalog import OPERATIONS
+from fedgrove_aggregation.refusals.findings import Sender
 from fedgrove_aggregation.refusals.layout_checks import LayoutCheck
-from fedgrove_aggregation.refusals.messages import Sender, refuse
+from fedgrove_aggregation.refusals.messages import refuse
 from fedgrove_aggregation.services import Method
 from fedgrove_schema.layout import Field, Layout
 from tests.support.federation import npz
@@ -25,11 +26,11 @@ def named(leaf):
     [
         ("unassigned_field", {}, {"x": SECRET}, {"x": 1}, "assigned to 'x', sent by {0}, {1}"),
         ("field_missing", {"x": "sum"}, {}, {"x": SECRET}, "'x' not sent by {0}, but sent by {1}"),
-        ("field_absent", {"x": "sum"}, {}, {}, "Remove these fields"),
+        ("field_absent", {"x": "sum"}, {}, {}, "Remove the operation of 'x'"),
         ("shape_mismatch", {"x": "max"}, {"x": [1, 2, SECRET]}, {"x": [1, 2]},
          "'x' with shape (2,) from {1}, but shape (3,) from {0}"),
         ("dtype_mismatch", {"x": "max"}, {"x": SECRET}, {"x": 4.0},
-         "'x' with dtype float64 from {1}, but dtype int64 from {0}"),
+         "'x' with dtype int64 from {0}, but dtype float64 from {1}"),
         ("must_match", {"x": "must_match"}, {"x": [SECRET]}, {"x": [1]}, f"{{0}} = {SECRET}"),
         ("zero_weighting", {"x": "weighted_mean"}, {"x": SECRET}, {"x": 1}, "needs weightings"),
         ("unsupported_operation", {"x": "sum"}, {"x": str(SECRET)}, {"x": "b"}, "dtype str"),
@@ -81,10 +82,10 @@ def test_one_message_has_every_fault_of_the_layout_with_the_fields_grouped(per_f
     assert (entry["reason"], entry["fields"]) == ("unassigned_field", ["new"])
     lines = entry["message"].splitlines()[1:-1]
     assert [line.partition(":")[0] for line in lines] == [
-        *("unassigned_field", "field_missing", "field_absent"),
-        *("shape_mismatch", "dtype_mismatch", "unsupported_operation"),
+        *("field_missing", "shape_mismatch", "dtype_mismatch"),
+        *("unassigned_field", "field_absent", "unsupported_operation"),
     ]
-    assert f"'ratio_max', 'ratio_min', 'ratio_n' not sent by {a}, {c}, but sent by {b}" in lines[1]
+    assert f"'ratio_max', 'ratio_min', 'ratio_n' not sent by {a}, {c}, but sent by {b}" in lines[0]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ def layout(shapes):
 )
 def test_a_message_stays_readable_with_1000_leaves_or_10000_fields(layouts, said):
     senders = [Sender(uuid.uuid4(), f"site-{i}", each, 0) for i, each in enumerate(layouts())]
-    refusal = refuse(LayoutCheck(senders).disagreements(Method(lambda _: OPERATIONS["sum"])))
+    refusal = refuse(LayoutCheck(senders, Method(lambda _: OPERATIONS["sum"])).disagreements())
     assert said in refusal.message
     assert len(refusal.message) < 6000
     assert len(refusal.leaves) == len(senders)

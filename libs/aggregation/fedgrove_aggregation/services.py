@@ -25,6 +25,8 @@ class Method:
     step: ServerStep | None = None
     #: The fields that an operator has assigned, all of which must arrive.
     assigned: frozenset[str] = frozenset()
+    #: Whether an operator chooses each field's operation.
+    assignable: bool = False
     #: Whether a round in which too few sites count repeats the model instead of being refused.
     skips_idle_rounds: bool = False
 
@@ -51,6 +53,7 @@ def method_for(service: services.Service) -> Method:
             return Method(
                 lambda name: OPERATIONS.get(chosen.get(name, "")) or FIXED.operation_for(name),
                 assigned=frozenset(chosen),
+                assignable=True,
             )
     assert_never(service)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fedgrove_aggregation.refusals.messages import RESUME
 from fedgrove_aggregator.rounds import Combined
 from fedgrove_backend.events.outbox import Outbox, Transaction
 from fedgrove_backend.federation import audit, branches, garbage, lanes, layouts
@@ -16,7 +17,9 @@ from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE, Refusal
 class Failed:
     """The round has no result because of a fault in the platform, and not in the uploads."""
 
-    message: str
+    cause: str
+    #: What to do, apart from starting the run again.
+    remedy: str
 
 
 type RoundEnd = Combined | Refusal | Failed
@@ -62,9 +65,19 @@ async def _end_without_result(
         REFUSAL_AUDIT_TYPE if notice else "aggregator.failed",
         aggregation_id=lease.lane_id,
         run_number=branch.run_number,
-        **{key: value for key, value in vars(end).items() if key != "labels" or value},
+        **_details(end),
     )
     # The run is paused, because whatever lost this round would most likely lose the next one too.
     if branch.run_status == "start" and (notice is None or notice.pauses_run):
         paused = RunChanged(run_status="pause", run_number=branch.run_number)
         await branches.set_run(transaction, branch.id, paused)
+
+
+def _details(end: Refusal | Failed) -> dict[str, object]:
+    if isinstance(end, Refusal):
+        return end.model_dump(exclude=None if end.labels else {"labels"})
+    return {
+        "message": f"{end.cause} {end.remedy} {RESUME}",
+        "fault": end.cause,
+        "remedy": end.remedy,
+    }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedgrove_aggregation.refusals.messages import Sender
+from fedgrove_aggregation.refusals.findings import Sender
 from fedgrove_backend.db.pool import Pool
 from fedgrove_backend.federation import branches, layouts
 from fedgrove_backend.federation.branches import BranchState

@@ -56,11 +56,11 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
     if mixed := mixed_labels(senders):
         return refuse([mixed])
     with span("check layouts"):
-        lane = LayoutCheck(senders, inputs.model_layout)
-        disagreements, misfits = lane.disagreements(method), lane.misfits(method)
+        lane = LayoutCheck(senders, method, inputs.model_layout)
+        disagreements, misfits = lane.disagreements(), lane.misfits()
     if disagreements:
         return refuse([*disagreements, *misfits], fixed_fields=fixed)
-    sites = len(lane.counted(method))
+    sites = len(lane.counted())
     if method.skips_idle_rounds and run.model and sites < lane.min_sites:
         return await _repeat_model(store, inputs)
     # `must_match` outranks the misfits as a reason, and only reading the values can show it.
@@ -86,7 +86,7 @@ async def aggregate(store: ObjectStore, inputs: RoundInputs) -> Combined | Refus
         combiner = Combiner(weights, method.step, steps)
         written = await _write(store, plan, sources, combiner, bad_values, lost=bool(misfits))
     if written is None:
-        return refuse([*bad_values.findings(), *misfits], fixed_fields=fixed)
+        return refuse([*bad_values.findings(method), *misfits], fixed_fields=fixed)
     if not learning:
         return Combined(written.result, RunState(rounds=run.rounds + 1), None, sites)
     after = RunState(

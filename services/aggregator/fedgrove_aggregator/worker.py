@@ -51,9 +51,9 @@ class Worker:
         if lease.attempt > MAX_ATTEMPTS:
             fault = await lanes.last_fault(pool, lease.lane_id)
             return Failed(
-                f"{MAX_ATTEMPTS} workers in turn died or failed on this round; their logs have the "
-                "cause. Start the run again, and have the leaves upload."
-                + (f" The last fault that a worker met: {fault}" if fault else "")
+                f"{MAX_ATTEMPTS} workers in turn died or failed on this round."
+                + (f" The last fault that a worker met: {fault}" if fault else ""),
+                "Find the cause in the aggregators' logs, and correct it.",
             )
         try:
             return await rounds.aggregate(store, inputs)
@@ -61,6 +61,7 @@ class Worker:
             # That an object is not in some other bucket proves nothing.
             await ownership.require_own(store, pool)
             return Failed(
-                f"The object store lost data: {loss}. Check the store, then start the run again; "
-                "if its next round fails too, the run's own state is lost, and it must be stopped."
+                f"The object store lost data: {loss}.",
+                "Check the store. If the next round fails too, the run's own state is lost, and "
+                "it must be stopped.",
             )

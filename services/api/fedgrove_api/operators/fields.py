@@ -33,18 +33,22 @@ async def list_fields(branch: OwnBranch, backend: CurrentBackend) -> Reply[list[
     assigned = service.field_primitives if isinstance(service, PerField) else {}
 
     seen: dict[str, _Senders] = defaultdict(dict, {name: {} for name in assigned})
-    for layout, leaves in sent:
+    for layout, leaves, _ in sent:
         for field in layout.fields:
             seen[field.name].setdefault((field.shape, field.type_name), []).extend(leaves)
-    uploaders = sum(len(leaves) for _, leaves in sent)
+    active = {leaf for _, leaves, idle in sent if not idle for leaf in leaves}
     names = sorted(seen, key=name_order)
-    return Reply(data=[_field(name, seen[name], assigned.get(name), uploaders) for name in names])
+    return Reply(data=[_field(name, seen[name], assigned.get(name), active) for name in names])
 
 
-def _field(name: str, senders: _Senders, operation: str | None, uploaders: int) -> DiscoveredField:
+def _field(
+    name: str, senders: _Senders, operation: str | None, active: set[UUID]
+) -> DiscoveredField:
+    """What an idle leaf once sent holds up no round, so only `active` leaves can differ."""
     leaves = [leaf for group in senders.values() for leaf in group]
     shape, dtype = next(iter(senders), (None, None))
-    variants = senders.items() if len(senders) > 1 else ()
+    forms = sum(not active.isdisjoint(group) for group in senders.values())
+    variants = senders.items() if forms > 1 else ()
     return DiscoveredField(
         name=name,
         shape=shape,
@@ -52,6 +56,6 @@ def _field(name: str, senders: _Senders, operation: str | None, uploaders: int) 
         leaves=leaves,
         operation=operation,
         suggested=suggested_operation(name),
-        partial=0 < len(leaves) < uploaders,
+        partial=bool(leaves) and not active.issubset(leaves),
         variants=[FieldVariant(shape=s, dtype=d, leaves=group) for (s, d), group in variants],
     )

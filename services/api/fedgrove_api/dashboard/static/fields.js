@@ -1,19 +1,19 @@
 // The aggregation settings: filters the fields, takes choices, and saves them.
 
-import { call } from "./calls.js";
+import { reassign, shownRun, startRun } from "./assigning.js";
 import { ask, toast } from "./dialogs.js";
 import { Draft } from "./draft.js";
-import { draw, faultOf, siteFault } from "./field-rows.js";
+import { counted, drawNotices, listing, STATES } from "./field-notices.js";
+import { draw, faultOf, isMiscast, isUnsent, labelOf } from "./field-rows.js";
 import { attempt } from "./forms.js";
 import { refresh } from "./live.js";
 
 const A_PAGE = 60;
+const [NONE, SUGGESTED] = ["(none)", "(suggested)"];
 const byId = (id) => document.getElementById(id);
 const [card, bar, table] = [byId("fields"), byId("unsaved"), document.querySelector(".assignments")];
 const draft = new Draft(bar && card.dataset.draft);
-const counted = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
-const listing = (rows) =>
-  rows.slice(0, 8).map((row) => row.name).join(", ") + (rows[8] ? ` and ${(rows.length - 8).toLocaleString("en")} more` : "");
+const isRunning = () => byId("run").dataset.status === "start";
 let survey, rows, matching;
 let page = 0;
 let drawn = new Map();
@@ -28,13 +28,8 @@ function fitsFilter() {
   const text = byId("filter").value.trim();
   const pieces = text.split("*").map((piece) => piece.replace(/[\\^$.+?()[\]{}|]/g, "\\$&"));
   const pattern = new RegExp(pieces.length > 1 ? `^${pieces.join(".*")}$` : pieces[0], "i");
-  const inState = {
-    "": () => true,
-    blank: (row) => !row.operation,
-    unsaved: (row) => row.unsaved,
-    faulty: (row) => faultOf(row, survey.operations),
-  }[byId("state").value];
-  return (row) => pattern.test(row.name) && inState(row);
+  const inState = STATES[byId("state").value];
+  return (row) => (pattern.test(row.name) || pattern.test(labelOf(row))) && inState(row, survey.operations);
 }
 
 function update() {
@@ -44,7 +39,7 @@ function update() {
   matching = rows.filter(fitsFilter());
   const fitting = new Set(matching);
   drawTable(rows.filter((row) => fitting.has(row) || row.name === held));
-  drawBanners();
+  drawNotices(rows, survey.operations);
   if (bar) drawBar();
 }
 
@@ -70,68 +65,99 @@ function drawTable(listed) {
   [back.disabled, on.disabled] = [page === 0, page === pages - 1];
 }
 
-function drawBanners() {
-  const undecided = rows.filter((row) => row.senders && !row.saved && !row.lacking);
-  const blank = undecided.filter((row) => !row.operation);
-  const chosen = undecided.length - blank.length;
-  banner(
-    "undecided",
-    undecided.length && `${counted(undecided.length, "field needs", "fields need")} a decision.`,
-    "Rounds are refused until each has a saved operation." +
-      (blank.length ? ` Still blank: ${listing(blank)}.` : "") +
-      (chosen ? ` ${counted(chosen, "is", "are")} filled in, and not saved.` : ""),
-  );
-  const faulty = rows.filter(siteFault);
-  banner(
-    "site-faults",
-    faulty.length && `${counted(faulty.length, "field differs", "fields differ")} between the sites.`,
-    `No setting cures this; correct the sites' scripts: ${listing(faulty)}.`,
-  );
-  const allSaved = bar && rows.length && !rows.some((row) => row.unsaved);
-  byId("saved").textContent = allSaved ? "All changes saved." : "";
-}
-
-function banner(id, heading, text) {
-  byId(id).hidden = !heading;
-  byId(id).children[0].textContent = heading;
-  byId(id).children[1].textContent = text;
-}
-
 function drawBar() {
   const changes = rows.filter((row) => row.unsaved).length;
-  const running = byId("run").dataset.status === "start";
   bar.hidden = changes === 0;
+  byId("saved").textContent = rows.length && !changes ? "All changes saved." : "";
   byId("save").textContent = `Save ${counted(changes, "change")}`;
-  byId("save").classList.toggle("primary", running);
-  byId("save-and-start").hidden = running;
+  byId("save").classList.toggle("primary", isRunning());
+  byId("save-and-start").hidden = isRunning();
   byId("discard").hidden = !rows.some((row) => row.unsaved && !row.prefilled);
-  const button = byId("bulk").querySelector("button");
-  button.textContent = `Assign to ${counted(assignable().length, "field")}`;
-  button.disabled = assignable().length === 0;
+  if (isRunning()) byId("not-started").textContent = "";
+  const [{ value }, button] = byId("bulk").elements;
+  const count = inBulk(value).length;
+  button.textContent = `${value === NONE ? "Clear" : "Assign to"} ${counted(count, "field")}`;
+  button.disabled = count === 0;
 }
 
-const assignable = () => matching.filter((row) => !row.lacking);
+/** The rows that a bulk choice covers. One that only some leaves send is never swept in with others. */
+function inBulk(choice) {
+  if (choice === NONE) return matching.filter((row) => row.operation);
+  const covered = matching.filter((row) => choice !== SUGGESTED || row.suggested);
+  const whole = covered.filter((row) => !row.lacking);
+  return whole.length ? whole : covered;
+}
+
+async function chooseInBulk(choice) {
+  const operationOf = (row) => (choice === NONE ? null : choice === SUGGESTED ? row.suggested : choice);
+  const covered = inBulk(choice);
+  // Most of these rows may be on other pages, where a colleague's work would go unseen.
+  const replaced = covered.filter((row) => row.saved && !row.unsaved && row.saved !== operationOf(row));
+  const question = {
+    title: `Replace ${counted(replaced.length, "saved operation")}?`,
+    confirm: `These fields have another operation saved: ${listing(replaced)}.`,
+    verb: "Replace",
+  };
+  if (choice !== NONE && replaced.length && !(await ask(question))) return;
+  draft.choose(covered, operationOf);
+  update();
+}
+
 const rowOf = (element) => rows.find((row) => row.name === element.closest("tbody").dataset.name);
 
+/** What a row's button does to it, or a notice's button to all the rows in its state. */
+const ACTIONS = {
+  mine: (chosen) => draft.insist(chosen),
+  theirs: (chosen) => draft.forget(chosen.map((row) => row.name)),
+  suggested: (chosen) => draft.choose(chosen, (row) => row.suggested),
+  remove(chosen) {
+    ACTIONS.theirs(chosen.filter((row) => !row.saved));
+    draft.choose(chosen.filter((row) => row.saved), () => null);
+  },
+};
+
+function act(action, chosen) {
+  ACTIONS[action](chosen);
+  bar.querySelector("[data-fault]").textContent = "";
+  update();
+}
+
 async function save(start) {
-  const stuck = rows.filter((row) => (row.senders && !row.operation) || faultOf(row, survey.operations));
-  const question = {
+  const run = shownRun();
+  const isAnySent = rows.some((row) => row.senders);
+  const stuck = rows.filter(
+    (row) => (row.senders ? !row.operation : isAnySent && isUnsent(row)) || faultOf(row, survey.operations),
+  );
+  const blocked = {
     title: "Start, though the next round may be refused?",
     confirm: `These fields are still blank or have a fault: ${listing(stuck)}.`,
     verb: "Save and start",
   };
-  if (start && stuck.length && !(await ask(question))) return;
-  const unsaved = rows.filter((row) => row.unsaved);
-  const changes = Object.fromEntries(unsaved.map(({ name, was, operation }) => [name, { was, operation }]));
-  try {
-    await call("PATCH", `${card.dataset.branch}/field-primitives`, JSON.stringify({ changes }));
-    if (start) await call("PUT", `${card.dataset.branch}/run`, JSON.stringify({ status: "start" }));
-  } finally {
-    await refresh();
-  }
-  byId("filter").focus({ preventScroll: true }); // The button that had it is gone.
-  const running = byId("run").dataset.status === "start";
-  toast(running ? "Saved, and running. Have the leaves upload again." : "Saved. The run still needs a start.");
+  if (start && stuck.length && !(await ask(blocked))) return;
+  const miscast = rows.filter((row) => row.unsaved && isMiscast(row));
+  const spoiled = {
+    title: "Save operations that spoil the statistics?",
+    confirm: `These fields of save_analytics do not have their suggested operation: ${listing(miscast)}.`,
+    verb: "Save anyway",
+  };
+  if (miscast.length && !(await ask(spoiled))) return;
+
+  let failure = "";
+  const send = async (changes) => {
+    const branch = await reassign(card.dataset.branch, changes);
+    if (!start) return branch;
+    return startRun(card.dataset.branch, run).catch((error) => {
+      failure = `The operations are saved, but the run did not start. ${error.message}`;
+      return branch;
+    });
+  };
+  const { run_status: status } = await draft.save(send, refresh).finally(update);
+  // The bar is hidden once all is saved, so the failure has a notice of its own.
+  byId("not-started").textContent = failure;
+  if (bar.hidden) byId("filter").focus({ preventScroll: true }); // The button that had it is gone.
+  if (failure) byId("not-started").scrollIntoView({ block: "center" });
+  else if (!bar.hidden) toast("Saved, apart from what has changed since you pressed Save.");
+  else toast(status === "start" ? "Saved, and running. Have the leaves upload again." : "Saved. The run still needs a start.");
 }
 
 function add(form) {
@@ -140,7 +166,7 @@ function add(form) {
     throw new Error(`${name} is a reserved name, and takes no operation.`);
   }
   if (!name || rows.some((row) => row.name === name)) throw new Error("Give a name that is not listed yet.");
-  draft.choose([{ name, saved: null }], null);
+  draft.choose([{ name, saved: null }], () => null);
   form.reset();
   byId("filter").value = byId("state").value = "";
   page = Infinity;
@@ -157,24 +183,17 @@ function onSubmit(id, work) {
 
 if (bar) {
   table.addEventListener("change", ({ target }) => {
-    draft.choose([rowOf(target)], target.value || null);
+    draft.choose([rowOf(target)], () => target.value || null);
     update();
   });
   table.addEventListener("click", ({ target }) => {
     if (!target.dataset.do) return;
-    const row = rowOf(target);
-    if (target.dataset.do === "mine") draft.choose([row], row.operation);
-    else if (target.dataset.do === "remove" && row.saved) draft.choose([row], null);
-    else draft.forget([row.name]);
     target.closest("tbody").querySelector("select").focus();
-    bar.querySelector("[data-fault]").textContent = "";
-    update();
+    act(target.dataset.do, [rowOf(target)]);
   });
   onSubmit("add-field", add);
-  onSubmit("bulk", (form) => {
-    draft.choose(assignable(), form.elements[0].value);
-    update();
-  });
+  onSubmit("bulk", (form) => chooseInBulk(form.elements[0].value));
+  byId("bulk").onchange = drawBar;
   byId("save").onclick = () => attempt(bar, () => save(false));
   byId("save-and-start").onclick = () => attempt(bar, () => save(true));
   byId("discard").onclick = async () => {
@@ -192,6 +211,16 @@ for (const id of ["filter", "state"]) {
   byId(id).oninput = () => {
     page = 0;
     update();
+  };
+}
+for (const notice of document.querySelectorAll(".notice[data-state]")) {
+  notice.onclick = ({ target }) => {
+    if (!target.matches("button")) return;
+    const { state } = notice.dataset;
+    byId("state").focus();
+    if (target.dataset.do) return act(target.dataset.do, rows.filter(STATES[state]));
+    [byId("filter").value, byId("state").value] = ["", state];
+    byId("state").oninput();
   };
 }
 byId("field-pages").onclick = ({ target }) => {
