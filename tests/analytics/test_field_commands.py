@@ -1,5 +1,10 @@
 """`fedgrove field`, as an operator uses it."""
 
+import shlex
+
+import pytest
+
+from fedgrove_aggregation.bundles import field_names
 from tests.support.federation import npz
 
 BUNDLE = {"age_n": [3], "age_sum": [9.0], "age_min": [1.0]}
@@ -42,3 +47,31 @@ def test_mistakes_are_named_and_change_nothing(per_field, federation, cli):
     assert "FIELD=OPERATION" in cli.error("field", "assign", branch.name, "total")
     assert "per-field" in cli.error("field", "accept", federation().name)
     assert branch.get()["service"]["field_primitives"] == {"total": "sum"}
+
+
+@pytest.mark.parametrize("way", ["Either", "Or"])
+def test_the_commands_of_each_way_out_work_as_printed(per_field, cli, way):
+    branch = per_field(n="sum", age_max="max")
+    whole, least = npz(n=1, age_max=1, **{" age_max": 1}), npz(n=1)
+    branch.refusal(whole, least)
+    told = cli("field", "refusal", branch.name)
+    assert "Only some leaves send \N{OPEN BOX}age_max, age_max." in told
+    (line,) = [line for line in told.splitlines() if line.startswith(f"  {way} ")]
+    cli(*shlex.split(line.partition("run: fedgrove ")[2]))
+    branch.set_run("start")
+    assert "n" in branch.round(*[whole if way == "Either" else least] * 2)
+
+
+def test_what_an_idle_leaf_once_sent_asks_for_nothing(federation, cli):
+    branch = federation(3, current="per-field", files_per_aggregation=2)
+    branch.leaves[2].upload(npz(old=1))
+    branch.refusal(npz(old=1))
+    branch.set_run("start")
+    new = npz(**dict.fromkeys(field_names("age"), 1))
+    branch.refusal(new, new)
+    assert cli("field", "accept", branch.name).splitlines() == [
+        "Saved 6 suggestions.",
+        f"Next: fedgrove run start {branch.name}",
+    ]
+    branch.set_run("start")
+    assert branch.round(new, new)["age_n"] == 2

@@ -1,6 +1,5 @@
 """The commands that give a per-field branch's fields their operations."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +7,17 @@ from typing import Annotated
 import typer
 
 from fedgrove_cli.connection import connect, open_branch
+from fedgrove_cli.field_advice import next_step, resume, warn_of_operations
 from fedgrove_cli.options import AsJson, BranchName, DataDir
 from fedgrove_cli.output import cell, fail, few, print_json, print_table, report, show
 lazy from fedgrove import Operator
+lazy from fedgrove_schema.names import visible
 lazy from fedgrove_schema.operator_api import Branch, DiscoveredField, FieldVariant
 lazy from fedgrove_schema.refusals import REFUSAL_AUDIT_TYPE
 
 app = typer.Typer(name="field", help="A per-field branch's fields.", no_args_is_help=True)
+
+_ABOUT_ASSIGNMENTS = ("unassigned_field", "field_missing", "field_absent")
 
 
 @app.command("list")
@@ -28,7 +31,7 @@ def list_fields(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = 
     everyone = {leaf for field in fields for leaf in field.leaves}
     rows = [
         {
-            "name": field.name,
+            "name": visible(field.name),
             "shape": variant.shape,
             "dtype": variant.dtype,
             "sent_by": few([names.get(leaf, str(leaf)) for leaf in variant.leaves], 4) or None,
@@ -40,7 +43,8 @@ def list_fields(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = 
         for variant in _variants(field)
     ]
     print_table(rows)
-    return typer.echo(f"\n{_next_step(branch, found, fields)}")
+    warn_of_operations(fields)
+    return typer.echo(f"\n{next_step(operator, branch, found, fields)}")
 
 
 @app.command()
@@ -116,12 +120,13 @@ def refusal(branch: BranchName, data_dir: DataDir = None, as_json: AsJson = Fals
     details = entry.model_dump()
     typer.echo(f"Refused at {cell(entry.at)}, in run {details['run_number']}.")
     typer.echo("\n".join(map(cell, details["message"].splitlines())) + "\n")
+    if details["run_number"] != found.run_number:
+        return typer.echo("That run has been stopped since.")
     if str(next(operator.aggregations(found.id)).id) != details["aggregation_id"]:
         return typer.echo("Later rounds have closed since; see `fedgrove result list`.")
-    about_the_map = details["reason"] in ("unassigned_field", "field_absent")
-    if about_the_map and found.service.current == "per-field":
-        return typer.echo(_next_step(branch, found, operator.fields(found.id)))
-    return typer.echo(f"Next, once that is corrected: {_resume(branch, found)}")
+    if found.service.current == "per-field" and details["reason"] in _ABOUT_ASSIGNMENTS:
+        return typer.echo(next_step(operator, branch, found, operator.fields(found.id)))
+    return typer.echo(f"Next, once that is corrected: {resume(branch, found)}")
 
 
 def _open(data_dir: Path | None, branch: str) -> tuple[Operator, Branch, dict[str, str]]:
@@ -140,9 +145,11 @@ def _save(
     as_json: bool,
 ) -> None:
     found = operator.assign(found.id, assigned)
+    fields = operator.fields(found.id)
+    warn_of_operations(fields)
     if as_json:
         return print_json({"field_primitives": assigned})
-    return typer.echo(f"{done}\n{_next_step(branch, found, operator.fields(found.id))}")
+    return typer.echo(f"{done}\n{next_step(operator, branch, found, fields)}")
 
 
 def _variants(field: DiscoveredField) -> Sequence[DiscoveredField | FieldVariant]:
@@ -155,24 +162,3 @@ def _fault(field: DiscoveredField, lacking: list[str]) -> str | None:
     if field.partial:
         return f"not sent by {few(sorted(lacking), 4)}"
     return "the leaves differ" if field.variants else None
-
-
-def _next_step(branch: str, found: Branch, fields: list[DiscoveredField]) -> str:
-    steps, quoted = [], shlex.quote(branch)
-    if odd := [field.name for field in fields if field.partial or field.variants]:
-        steps.append(f"At the sites, make every leaf send {few(odd)} alike; no operation helps.")
-    absent = [field.name for field in fields if not field.leaves]
-    if absent and len(absent) < len(fields):
-        steps.append(f"No leaf sent {few(absent)}: fedgrove field unassign {quoted} FIELD...")
-    blank = [field for field in fields if not field.operation and not field.partial]
-    if any(field.suggested for field in blank):
-        steps.append(f"Save the suggestions: fedgrove field accept {quoted}")
-    if own := [field.name for field in blank if not field.suggested]:
-        steps.append(f"Decide on {few(own)}: fedgrove field assign {quoted} FIELD=OPERATION...")
-    return "\n".join([*steps, f"{'Then' if steps else 'Next'}: {_resume(branch, found)}"])
-
-
-def _resume(branch: str, found: Branch) -> str:
-    if found.run_status == "start":
-        return "have the leaves upload."
-    return f"fedgrove run start {shlex.quote(branch)}"
