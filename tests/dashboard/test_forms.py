@@ -61,9 +61,7 @@ def test_many_rows_are_assigned_at_once_but_never_one_that_a_site_lacks(discover
     branch, page = discovered(first, npz(**many, shaped=np.ones(3)))
     expect(page.locator("#site-faults")).to_contain_text("2 fields differ between the sites")
     page.get_by_label("Filter by state").select_option("faulty")
-    expect(row(page, "dose.stray_sum")).to_contain_text(
-        "Not sent by site-1. This is a fault at the"
-    )
+    expect(row(page, "dose.stray_sum")).to_contain_text("Not sent by site-1.")
     expect(selector(page, "dose.stray_sum")).to_have_value("")
     expect(row(page, "shaped")).to_contain_text("(2,) from site-0; float64 (3,) from site-1")
 

@@ -66,7 +66,7 @@ _FATES = {f"upload.{kind}": fate for kind, fate in FATES.items()}
 def sentence(entry: AuditEntry) -> str:
     detail = entry.model_extra or {}
     if entry.type == REFUSAL_AUDIT_TYPE:
-        return f"A round was refused: {HEADLINES[detail['reason']]}"
+        return f"A round was refused: {HEADLINES[detail.get('cause', detail['reason'])]}"
     if entry.type.startswith("upload."):
         times = f", {count(detail['count'], 'time')}" if detail["count"] > 1 else ""
         return f"An upload from {detail['name']} {_FATES[entry.type]}{times}"

@@ -7,7 +7,7 @@ from fedgrove_aggregation.refusals.findings import name_fields
 from fedgrove_api.auth.access import Grant, OwnBranch, operator_router
 from fedgrove_api.context import CurrentBackend
 from fedgrove_api.operators.saving import save_service, valid_service
-from fedgrove_api.queries.branches import removed_fields
+from fedgrove_api.queries.branches import load_branch, removed_fields
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import branches
 from fedgrove_schema.leaf_api import Reply
@@ -53,6 +53,8 @@ async def reassign(
             )
         chosen = saved | {name: change.operation for name, change in body.changes.items()}
         kept = {name: operation for name, operation in chosen.items() if operation is not None}
+        if kept == saved:  # This is a retry, or a colleague has made the same choices.
+            return Reply(data=await load_branch(transaction.sql, branch.id))
         changed = valid_service(service.model_dump() | {"field_primitives": kept})
         await _note_removals(transaction, branch, saved, kept)
         changes = body.model_dump()["changes"]

@@ -46,7 +46,7 @@ async def report(database: Queryable, branch: Branch, leaves: list[Leaf]) -> Run
         way_on = way_on or await _way_on(database, branch, active, awaited)
     if combining and fault:
         found.insert(0, fault)
-    if branch.run_status == "pause" and (loss := await lost_rounds.standing(database, branch)):
+    if loss := await lost_rounds.standing(database, branch):
         found.insert(0, holdups.of_loss(loss))
     return RunReport(
         run_status=branch.run_status,
