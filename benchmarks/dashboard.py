@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import statistics
 import sys
+import time
 from collections.abc import Iterator
 from uuid import UUID
 
@@ -18,6 +19,7 @@ from tabulate import tabulate
 from benchmarks.browser import MISSING, chromium, find_chromium
 from fedgrove import Client, Operator, RoundRefused
 from fedgrove.analytics.bundles import bundle
+from fedgrove_backend.federation import summaries
 from fedgrove_local.background import LocalStack, background_stack
 
 TARGET_MS, LOADS = 300, 5
@@ -63,6 +65,12 @@ async def _write_history(stack: LocalStack, branch_id: UUID, leaves: int, rounds
     connection = await asyncpg.connect(stack.running.settings["FEDGROVE_DATABASE_URL"])
     await connection.execute(HISTORY, branch_id, leaves, rounds)
     await connection.execute("ANALYZE")  # Autovacuum would have, in the time that this stands for.
+    # The sweeper, too, would have kept up.
+    began = time.monotonic()
+    while branch_id in await summaries.branches_behind(connection):  # noqa: ASYNC110
+        await asyncio.sleep(0.2)
+    print(f"Summarised {leaves * rounds:,} reports in {time.monotonic() - began:.1f} s.")
+    await connection.execute("ANALYZE")
     await connection.close()
 
 
@@ -77,6 +85,7 @@ def _pages(stack: LocalStack, operator: Operator) -> Iterator[tuple[str, str, st
         last = next(operator.aggregations(branch)).id
         for name, part in [("run", ""), ("rounds", "/rounds"), ("a round", f"/rounds/{last}")]:
             yield load, name, f"/branches/{branch}{part}"
+        yield load, "run, one leaf", f"/branches/{branch}?leaf=site-1&last=3000"
         yield load, "leaves", f"/branches/{branch}/leaves"
 
     service = {"current": "per-field", "files_per_aggregation": 1, **_EXPIRY}

@@ -2,7 +2,9 @@
 
 import asyncio
 import io
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -16,10 +18,16 @@ from fedgrove_api.results import records
 from fedgrove_backend.storage.errors import LostObject
 from fedgrove_backend.storage.store import ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, fixed_operation
+from fedgrove_schema.metrics import visible
 from fedgrove_schema.operator_api import Aggregation
 from fedgrove_schema.problems import Problem
 
-_MOST_BYTES, _MOST_VALUES = 16 * 1024**2, 12
+_MOST_BYTES, _MOST_VALUES, _MOST_CHARACTERS = 16 * 1024**2, 12, 200
+
+
+class Written(NamedTuple):
+    text: str
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,27 @@ class Tables:
     note: str = ""
     columns: dict[str, ColumnStatistics] = field(default_factory=dict)
     #: Each other field's operation and values.
-    fields: dict[str, tuple[str, str]] = field(default_factory=dict)
+    fields: dict[str, tuple[str, Written]] = field(default_factory=dict)
     page: ListPage[str] | None = None
+
+    @property
+    def statistics(self) -> dict[str, list[str]]:
+        """Each column's row of the table, in which a standard deviation not known is blank."""
+        rows = {
+            name: (each.n, each.missing, each.mean, each.std, each.min, each.max)
+            for name, each in self.columns.items()
+        }
+        write = wording.numbers(value for row in rows.values() for value in row)
+        return {name: ["" if math.isnan(v) else write(v) for v in rows[name]] for name in rows}
+
+    @property
+    def lacks_a_spread(self) -> bool:
+        return any(math.isnan(each.std) for each in self.columns.values())
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether some field has more values or characters than are shown."""
+        return any(written.is_cut for _, written in self.fields.values())
 
 
 async def tabulate(visit: BranchVisit, found: Aggregation, page: int, size: int) -> Tables | None:
@@ -94,11 +121,28 @@ def _tables(content: bytes, operations: dict[str, str], page: int, size: int) ->
     return tables
 
 
-def _written(values: Array) -> str:
-    first = values.reshape(-1)[:_MOST_VALUES]
-    words = [f"{each:.12g}" if first.dtype == np.float64 else str(each)[:200] for each in first]
+def _written(values: Array) -> Written:
+    flat = values.reshape(-1)
+    first, rest = flat[:_MOST_VALUES], flat[_MOST_VALUES:]
+    is_cut = bool(rest.size)
+    if first.dtype == np.float64:
+        write = wording.numbers(first.tolist(), 12)
+        # Commas separate the items.
+        words = [write(v).replace(",", "") if np.isfinite(v) else str(v) for v in first.tolist()]
+    else:
+        texts = [str(each) for each in first]
+        words = list(map(_shortened, texts))
+        is_cut |= any(text[_MOST_CHARACTERS:] for text in texts)
     if values.size == 1:
-        return words[0]
-    more = f", … {values.size - len(words):,} more" if values.size > len(words) else ""
+        return Written(words[0], is_cut)
+    more = f", … {rest.size:,} more" if rest.size else ""
+    if rest.dtype.kind in "fc" and (unseen := np.count_nonzero(~np.isfinite(rest))):
+        more += f", of which {unseen:,} not finite"
     shape = f" in the shape {values.shape}" if values.ndim > 1 else ""
-    return f"[{', '.join(words)}{more}]{shape}"
+    return Written(f"[{', '.join(words)}{more}]{shape}", is_cut)
+
+
+def _shortened(text: str) -> str:
+    rest = len(text) - _MOST_CHARACTERS
+    more = f"… {wording.count(rest, 'more character')}" if rest > 0 else ""
+    return visible(text[:_MOST_CHARACTERS]) + more

@@ -1,14 +1,15 @@
 """The list of a branch's rounds, the page of one, and the download of its result."""
 
-from itertools import islice
+import re
+import unicodedata
+from urllib.parse import quote
 from uuid import UUID
 
 from fastapi import APIRouter, Response
 
-from fedgrove_api.dashboard import results
+from fedgrove_api.dashboard import results, round_leaves
 from fedgrove_api.dashboard.pages import page_router
-from fedgrove_api.dashboard.paging import ListPage, PageNumber, older
-from fedgrove_api.dashboard.trends import by_metric
+from fedgrove_api.dashboard.paging import PageNumber, older
 from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
 from fedgrove_api.queries import lost_rounds
 from fedgrove_api.queries.aggregations import load_aggregation, page_of_aggregations
@@ -18,7 +19,9 @@ from fedgrove_schema.operator_api import Aggregation
 
 router = page_router(prefix="/branches/{branch_id}/rounds")
 
-_A_PAGE, _MOST_METRICS = 25, 12
+_A_PAGE = 25
+#: A character may take four of the 255 bytes that file systems allow a name.
+_FILE_NAME_CHARACTERS = 50
 
 
 class Summary(Aggregation):
@@ -46,37 +49,35 @@ async def all_rounds(visit: AtBranch, before: UUID | None = None) -> Response:
 
 @router.get("/{aggregation_id}")
 async def one_round(
-    aggregation_id: UUID, visit: AtBranch, page: PageNumber = 1, leaves: PageNumber = 1
+    aggregation_id: UUID,
+    visit: AtBranch,
+    page: PageNumber = 1,
+    leaves: PageNumber = 1,
+    metrics: PageNumber = 1,
+    stragglers: PageNumber = 1,
 ) -> Response:
     pool = visit.backend.pool
     found = await load_aggregation(pool, visit.branch.id, aggregation_id)
-    # A leaf may report on a result that it had no part in.
-    rows = await pool.fetch(
-        """
-        SELECT l.id, name, u.created_at AS arrived_at, size FROM leaves l
-        LEFT JOIN uploads u ON u.leaf_id = l.id AND lane_id = $2 AND status = 'held'
-        WHERE l.branch_id = $1
-        AND (u.id IS NOT NULL OR l.id IN (SELECT leaf_id FROM metrics WHERE lane_id = $2))
-        ORDER BY arrival, name
-        """,
-        *(visit.grant.id, aggregation_id),
-    )
-    shown = ListPage.of([dict(row) for row in rows], leaves, 50)
-    reports = await pool.fetch(
-        """
-        SELECT leaf_id, mode, data FROM metrics
-        WHERE lane_id = $1 AND leaf_id = ANY($2) ORDER BY id
-        """,
-        *(aggregation_id, [row["id"] for row in shown.rows]),
-    )
     lost, complete = found.status in ("refused", "failed"), found.has_result
     return await visit.render(
         "branch_round.html",
         round=found,
-        uploads=shown,
-        reported=dict(islice(by_metric(reports).items(), _MOST_METRICS)),
+        left_out=await round_leaves.left_out(visit, found.id, stragglers),
+        deletion=await _deletion(visit, found) if found.round and not complete else None,
         own_loss=await lost_rounds.of_round(pool, visit.grant.id, found.id) if lost else None,
         result=await results.tabulate(visit, found, page, 100) if complete else None,
+        **await round_leaves.taking_part(visit, found.id, leaves, metrics),
+    )
+
+
+async def _deletion(visit: BranchVisit, found: Aggregation) -> object:
+    """Return who deleted a result and when, or None if it expired by itself."""
+    return await visit.backend.pool.fetchrow(
+        """
+        SELECT operator_name, at FROM audit WHERE branch_id = $1 AND type = 'result.deleted'
+        AND detail ->> 'aggregation_id' = $2 ORDER BY id LIMIT 1
+        """,
+        *(visit.branch.id, str(found.id)),
     )
 
 
@@ -87,8 +88,16 @@ def downloads(cache: ResultCache) -> APIRouter:
     async def download(aggregation_id: UUID, visit: AtBranch) -> Response:
         result = await cache.find(visit.grant.id, aggregation_id, or_kept=True)
         response = await cache.respond(visit.grant.id, result)
-        name = f"run-{result.info.run_number}-round-{result.info.round}.npz"
-        response.headers["content-disposition"] = f'attachment; filename="{name}"'
+        ending = f"run-{result.info.run_number}-round-{result.info.round}.npz"
+        response.headers["content-disposition"] = attachment(visit.branch.name, ending)
         return response
 
     return routes
+
+
+def attachment(title: str, ending: str) -> str:
+    """Return the header that names a file after a user's text, with only its letters and digits."""
+    kept = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in title)
+    name = "-".join([*kept.strip()[:_FILE_NAME_CHARACTERS].split(), ending])
+    plain = re.sub(r"[^-.\w]", "_", name, flags=re.ASCII)
+    return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"

@@ -1,147 +1,186 @@
 """Charts of a run: what its leaves reported, and where its time went."""
 
-import asyncio
-import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from statistics import fmean
-from uuid import UUID
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
 
 from fedgrove_api.dashboard import charts, wording
-from fedgrove_api.dashboard.charts import Axis, Chart, Mark
-from fedgrove_backend.db.pool import Queryable
+from fedgrove_api.dashboard.charts import Axis, Chart, Mark, Readout, Series
+from fedgrove_backend.federation.spans import SIZES, Summary, Timing
 
-#: With more leaves than this, a chart shows their range and not a line for each.
-MOST_LINES = 8
-_MOST_REPORTS, _MOST_POINTS, _MOST_BARS = 10_000, 200, 80
-#: How far back from a sampled round to look for one with reports.
-_LOOK_BACK = 25
+_MOST_COLUMNS, _MOST_NAMES = 200, 3
 _PHASES = ("Until the first upload", "Waiting for the rest", "Aggregating")
-
-#: A metric's values, by round and then by leaf.
-type Reports = dict[int, dict[UUID, float]]
 
 
 @dataclass(frozen=True)
 class RoundRange:
-    """Some rounds of a run. A long one is sampled, so a chart costs the same at any length."""
+    """The rounds of a chart. Each column stands for `size` of them, so there are never many."""
 
-    branch_id: UUID
-    run_number: int
     first: int
     last: int
+    size: int
 
-    def stride(self, most: int) -> int:
-        return math.ceil((self.last - self.first + 1) / most)
+    @classmethod
+    def covering(cls, first: int, last: int, run_length: int) -> RoundRange:
+        """Return the range of whole columns that holds these rounds."""
+        size = next((each for each in SIZES if last - first < each * _MOST_COLUMNS), SIZES[-1])
+        return cls((first - 1) // size * size + 1, min(-(-last // size) * size, run_length), size)
 
-    def sample(self, stride: int) -> list[int]:
-        return list(range(self.last, self.first - 1, -stride))
-
-    def note(self, stride: int) -> str:
-        return f"one round in {stride:,} is drawn" if stride > 1 else ""
-
-
-def numbers_in(report: object, prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Yield the numbers of a report, which may nest them in objects, by their dotted names."""
-    for key, value in report.items() if isinstance(report, dict) else [("value", report)]:
-        if type(value) is dict:
-            yield from numbers_in(value, f"{prefix}{key}.")
-        elif (type(value) is float or type(value) is int) and abs(value) < 1e300:
-            yield prefix + key, value
+    @property
+    def positions(self) -> range:
+        return range((self.first - 1) // self.size, (self.last - 1) // self.size + 1)
 
 
-def by_metric(reports: Iterable[tuple[UUID, str, object]]) -> dict[str, dict[UUID, float]]:
-    """Group a round's (leaf, mode, data) by metric. If a leaf reported twice, the later counts."""
-    metrics: dict[tuple[str, str], dict[UUID, float]] = defaultdict(dict)
-    for leaf_id, mode, data in reports:
-        for name, value in numbers_in(data):
-            metrics[name, mode][leaf_id] = value
-    return {f"{name} ({mode})": values for (name, mode), values in sorted(metrics.items())}
+class LeafLine(NamedTuple):
+    name: str
+    style: str
+    values: Series
 
 
-async def read_metrics(
-    database: Queryable, rounds: RoundRange, leaves: int
-) -> tuple[dict[str, Reports], str]:
-    """Return each metric's reports by its title, and a note on the sampling."""
-    stride = rounds.stride(min(max(_MOST_REPORTS // max(leaves, 1), 5), _MOST_POINTS))
-    rows = await database.fetch(
-        """
-        SELECT round, leaves, modes, reports::text
-        FROM unnest($4::int[]) AS sampled, LATERAL (
-            SELECT id, round FROM lanes WHERE branch_id = $1 AND run_number = $2
-            AND round BETWEEN greatest(sampled - $5 + 1, $3) AND sampled
-            AND (SELECT true FROM metrics WHERE lane_id = lanes.id LIMIT 1)
-            ORDER BY round DESC LIMIT 1
-        ) AS lane, LATERAL (
-            SELECT array_agg(leaf_id) AS leaves, array_agg(mode) AS modes, json_agg(data) AS reports
-            FROM (SELECT * FROM metrics WHERE lane_id = lane.id ORDER BY id) AS each
-        ) AS report
-        """,
-        *(
-            rounds.branch_id,
-            rounds.run_number,
-            rounds.first,
-            {*rounds.sample(stride), rounds.first},
-        ),
-        min(stride, _LOOK_BACK),
-    )
-    metrics: dict[str, Reports] = defaultdict(dict)
-    for round_number, leaf_ids, modes, reports in rows:
-        for title, values in by_metric(
-            zip(leaf_ids, modes, json.loads(reports), strict=True)
-        ).items():
-            metrics[title][round_number] = values
-        await asyncio.sleep(0)  # The leaves' requests share this event loop.
-    return dict(sorted(metrics.items())), rounds.note(stride)
+@dataclass(frozen=True)
+class Trend:
+    """All that is known of one metric."""
+
+    title: str
+    #: The summary of each column that has reports, in order.
+    columns: Sequence[Summary]
+    #: The summary of the last round that has reports, and that of the whole run.
+    latest: Summary
+    whole: Summary
+    lines: Sequence[LeafLine]
+    #: The names of the leaves, by their places.
+    names: Sequence[str]
+
+    def named(self, leaves: int) -> str:
+        found = (name for place, name in enumerate(self.names) if leaves >> place & 1)
+        rest = leaves.bit_count() - _MOST_NAMES
+        first = ", ".join(islice(found, _MOST_NAMES)) if leaves else ""
+        return f"{first} and {rest:,} more" if rest > 0 else first
+
+    def absent(self, column: Summary) -> int:
+        """Return the leaves that report this metric, but did not in some round of this column."""
+        return self.whole.ever & ~column.always
 
 
-def metric_chart(title: str, note: str, reports: Reports, drawn: Mapping[UUID, str]) -> Chart:
-    """`drawn` names the leaves that get a line of their own."""
-    reports = dict(sorted(reports.items()))
-    means = {at: fmean(values.values()) for at, values in reports.items()}
-    lows = {at: min(values.values()) for at, values in reports.items()}
-    highs = {at: max(values.values()) for at, values in reports.items()}
-    x, y = Axis.of_rounds(min(reports), max(reports)), Axis.over([*lows.values(), *highs.values()])
+def metric_chart(trend: Trend, rounds: RoundRange) -> Chart:
+    lows, highs, means, of_all = (dict[int, float]() for _ in range(4))
+    for each in trend.columns:
+        if each.lowest and each.highest:
+            lows |= dict.fromkeys((each.first, each.last), each.lowest[0])
+            highs |= dict.fromkeys((each.first, each.last), each.highest[0])
+        points = {at: mean for mean, at in filter(None, (each.lowest_mean, each.highest_mean))}
+        points[each.last] = each.last_mean
+        if each.first_diverged:
+            points[each.first_diverged] = math.nan
+        means |= points
+        of_all |= dict.fromkeys(points, math.nan) if trend.absent(each) else points
+    lines = [
+        each._replace(values=charts.thinned(each.values, rounds.size))
+        for each in trend.lines
+        if each.values
+    ]
+    values = [*lows.values(), *highs.values(), *(v for each in lines for v in each.values.values())]
+    finite = [value for value in values if not math.isnan(value)]
+    x = Axis.of_rounds(rounds.first, rounds.last)
+    y = Axis.over(finite) if finite else replace(Axis.over([0]), ticks=[])
+
     marks = []
-    if any(values.keys() - drawn.keys() for values in reports.values()):
+    if lows and len(lines) < trend.whole.ever.bit_count():
         marks.append(Mark("band", "Range of the leaves", charts.band(x, y, lows, highs)))
-    for index, (leaf, name) in enumerate(drawn.items()):
-        if own := {at: values[leaf] for at, values in reports.items() if leaf in values}:
-            marks.append(charts.line(f"c{index}", name, x, y, own))
-    marks.append(charts.line("mean", "Unweighted mean", x, y, means))
-    texts = {
-        at: "\n".join(
-            [
-                f"Round {at:,}",
-                f"Mean of {wording.count(len(values), 'leaf', 'leaves')}: {means[at]:.4g}",
-                *(f"{name}: {values[leaf]:.4g}" for leaf, name in drawn.items() if leaf in values),
-            ]
+    for name, style, own in lines:
+        marks += charts.line(style, name, x, y, own)
+    if any(map(trend.absent, trend.columns)):
+        marks += charts.line("partial", "Mean without some leaves", x, y, means)
+    if not all(map(trend.absent, trend.columns)):
+        marks += charts.line("mean", "Unweighted mean", x, y, of_all)
+
+    write = wording.numbers([*finite, *means.values()])
+    by_position = _by_position(lines, rounds.size)
+    readouts = {
+        each.last: Readout(
+            "\n".join(_readout(trend, each, by_position[(each.last - 1) // rounds.size], write)),
+            "diverged" if each.diverged else "partial" if trend.absent(each) else "",
         )
-        for at, values in reports.items()
+        for each in trend.columns
     }
-    return Chart(title, note, f"{means[max(means)]:.4g}", x, y, marks, charts.columns(x, texts))
+    columns, latest = charts.columns(x, readouts), write(trend.latest.last_mean)
+    cautions = dict(_cautions(trend, rounds))
+    return Chart(trend.title, latest, trend.latest.last, x, y, marks, columns, cautions)
 
 
-async def time_chart(database: Queryable, rounds: RoundRange) -> Chart:
-    stride = rounds.stride(_MOST_BARS)
-    rows = await database.fetch(
-        """
-        SELECT round, date_part('epoch', opened_at - (
-                SELECT finished_at FROM lanes WHERE branch_id = $1 AND number = this.number - 1
-                AND run_number = $2 AND status = 'complete'
-            )),
-            date_part('epoch', closed_at - opened_at), date_part('epoch', finished_at - closed_at)
-        FROM lanes this WHERE branch_id = $1 AND run_number = $2 AND round = ANY($3) ORDER BY round
-        """,
-        *(rounds.branch_id, rounds.run_number, rounds.sample(stride)),
-    )
-    phases = {row[0]: [max(seconds or 0, 0) for seconds in row[1:]] for row in rows}
-    x = Axis.of_rounds(min(phases), max(phases), stride * max((12 - len(phases)) / 2, 0.5))
+def _by_position(lines: Sequence[LeafLine], size: int) -> dict[int, list[tuple[str, list[float]]]]:
+    """Return the name and the values of each line, for each column."""
+    found = defaultdict(list)
+    for name, _, values in lines:
+        own = defaultdict(list)
+        for at, value in values.items():
+            own[(at - 1) // size].append(value)
+        for position, each in own.items():
+            found[position].append((name, each))
+    return found
+
+
+def _readout(
+    trend: Trend,
+    column: Summary,
+    lines: Sequence[tuple[str, list[float]]],
+    write: Callable[[float], str],
+) -> Iterator[str]:
+    def extent(values: Sequence[float]) -> str:
+        finite = sorted({value for value in values if not math.isnan(value)})
+        ends = [" to ".join(map(write, finite[:1] + finite[1:][-1:]))] if finite else []
+        return ", and ".join(ends + [write(math.nan)] * any(map(math.isnan, values)))
+
+    is_one = column.first == column.last
+    yield f"Round {column.last:,}" if is_one else f"Rounds {column.first:,} to {column.last:,}"
+    means = [point[0] for point in (column.lowest_mean, column.highest_mean) if point]
+    leaves = wording.count(column.ever.bit_count(), "leaf", "leaves")
+    yield f"Mean of {leaves}: {extent(means + [math.nan] * bool(column.diverged))}"
+    if column.diverged:
+        when = "" if is_one else f", {_diverged_rounds(column)}"
+        yield f"Not finite at {trend.named(column.diverged)}{when}"
+    if absent := trend.absent(column):
+        yield f"No report from {trend.named(absent)}{'' if is_one else ' in some rounds'}"
+    if not is_one or len(lines) < column.ever.bit_count():
+        for word, reading in (("Highest", column.highest), ("Lowest", column.lowest)):
+            if reading:
+                value, at, leaf = reading
+                when = "" if is_one else f" in round {at:,}"
+                yield f"{word}: {write(value)}, at {trend.names[leaf]}{when}"
+    for name, values in lines:
+        yield f"{name}: {extent(values)}"
+
+
+def _diverged_rounds(summary: Summary) -> str:
+    if summary.diverged_rounds == 1:
+        return f"in round {summary.first_diverged:,}"
+    return f"in {summary.diverged_rounds:,} rounds from round {summary.first_diverged:,}"
+
+
+def _cautions(trend: Trend, rounds: RoundRange) -> Iterator[tuple[str, str]]:
+    whole, latest = trend.whole, trend.latest
+    if whole.diverged:
+        yield "diverged", f"Not finite at {trend.named(whole.diverged)}, {_diverged_rounds(whole)}."
+    if absent := trend.absent(latest):
+        yield "partial", f"Round {latest.last:,} has no report from {trend.named(absent)}."
+    # The reports on the newest round may be on their way.
+    if latest.last < rounds.last - 1:
+        yield "old", f"Last reported for round {latest.last:,} of {rounds.last:,}."
+
+
+def time_chart(slowest: Sequence[Timing], latest: Timing, rounds: RoundRange) -> Chart:
+    """`slowest` holds the slowest round of each column."""
+    size = rounds.size
+    phases: Mapping[int, Sequence[float]] = {
+        (at - 1) // size * size + (size + 1) // 2: phases_s for at, phases_s in slowest
+    }
+    x = Axis.of_rounds(rounds.first, rounds.last, size * max((12 - len(phases)) / 2, 0.5))
     longest = max(map(sum, phases.values()))
     y = Axis.over([0, longest], *wording.unit_for(longest / 2))
-    width = 0.72 * 100 * stride / (x.high - x.low)
+    width = 0.72 * 100 * size / float(x.high - x.low)
     stacked = [{at: sum(each[:top]) for at, each in phases.items()} for top in range(4)]
     marks = [
         Mark(
@@ -149,12 +188,13 @@ async def time_chart(database: Queryable, rounds: RoundRange) -> Chart:
         )
         for index, name in enumerate(_PHASES)
     ]
-    texts = {
-        at: f"Round {at:,}\n"
-        + "\n".join(f"{n}: {wording.duration(s)}" for n, s in zip(_PHASES, each, strict=True))
-        for at, each in phases.items()
+    among = ", the slowest in its column" if size > 1 else ""
+    readouts = {
+        middle: Readout(
+            f"Round {at:,}{among}\n"
+            + "\n".join(f"{n}: {wording.duration(s)}" for n, s in zip(_PHASES, each, strict=True))
+        )
+        for middle, (at, each) in zip(phases, slowest, strict=True)
     }
-    latest = wording.duration(sum(phases[max(phases)]))
-    return Chart(
-        "Time per round", rounds.note(stride), latest, x, y, marks, charts.columns(x, texts)
-    )
+    total = wording.duration(sum(latest.phases_s))
+    return Chart("Time per round", total, latest.round, x, y, marks, charts.columns(x, readouts))

@@ -1,9 +1,15 @@
 """How numbers, times and lists read on a page."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
+from fedgrove_schema.metrics import visible
+
+#: Past the first, a float's digits are often the noise of rounding. The second tell any two apart.
+_NOISE_DIGITS, _FLOAT_DIGITS = 12, 17
+_MOST_WHOLE_DIGITS = 21
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -11,10 +17,34 @@ def count(number: int, singular: str, plural: str | None = None) -> str:
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
-def number(value: float) -> str:
-    if isinstance(value, int):
+def number(value: float, digits: int = 6) -> str:
+    """Return a number with at least so many digits, and more if rounding would mislead.
+
+    It keeps every digit before the point, and does not make 0.9999996 look like a whole number.
+    """
+    if isinstance(value, int) and abs(value) < 10**_MOST_WHOLE_DIGITS:
         return f"{value:,}"
-    return "not known" if math.isnan(value) else f"{value:,.6g}"
+    if not math.isfinite(value):
+        return "not finite"
+    if 1 <= abs(value) < 1e15:
+        digits = max(digits, len(str(int(abs(value)))) + (not float(value).is_integer()))
+    text = f"{value:,.{digits}g}"
+    while "." not in text and "e" not in text and digits < _NOISE_DIGITS and value % 1:
+        text = f"{value:,.{(digits := digits + 1)}g}"
+    return text
+
+
+def numbers(values: Iterable[float], digits: int = 6) -> Callable[[float], str]:
+    """Return a function that writes any of these numbers, so that those that differ read so."""
+    texts = {value: number(value, digits) for value in set(values) if math.isfinite(value)}
+    while len(uses := Counter(texts.values())) < len(texts):
+        digits += 1
+        for value, text in texts.items():
+            if uses[text] > 1 and digits > _FLOAT_DIGITS:
+                texts[value] = f"{value:,}"
+            elif uses[text] > 1 and float(text.replace(",", "")) != value:
+                texts[value] = number(value, digits)
+    return lambda value: texts.get(value) or number(value)
 
 
 def duration(seconds: float) -> str:
@@ -62,5 +92,7 @@ FILTERS = {
     "duration": duration,
     "listing": listing,
     "number": number,
+    "numbers": numbers,
     "size": size,
+    "visible": visible,
 }

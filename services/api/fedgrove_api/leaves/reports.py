@@ -24,7 +24,7 @@ async def report(body: MetricsReport, leaf: CurrentLeaf, backend: CurrentBackend
     check_json(body.data.encode(errors="replace"), backend.settings)
     await backend.quota.require_room(leaf.branch_id, len(body.data))
     try:
-        # Python writes a diverged loss as NaN, which JSON cannot hold.
+        # Python writes a diverged loss as NaN, which JSON cannot hold. Charts mark the null.
         data = to_json(from_json(body.data), inf_nan_mode="null").decode()
     except (ValueError, TypeError) as error:
         raise Invalid(f"The field `data` must be a string of JSON: {error}.") from None
