@@ -1,6 +1,7 @@
 """The commands that read, keep and delete what rounds produced."""
 
 import json
+import math
 from pathlib import Path
 from typing import Annotated
 from uuid import UUID
@@ -10,9 +11,10 @@ import typer
 from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import open_branch
 from fedgrove_cli.options import AsJson, BranchName, DataDir, Limit
-from fedgrove_cli.output import at_most, cell, fail, print_json, report, show
+from fedgrove_cli.output import at_most, cell, fail, few, print_json, report, show
 lazy from fedgrove import Operator, result_files
 lazy from fedgrove.rounds import as_id
+lazy from fedgrove_schema.metrics import numbers_in
 lazy from fedgrove_schema.operator_api import Aggregation
 
 app = typer.Typer(name="result", help="A branch's rounds and results.", no_args_is_help=True)
@@ -129,9 +131,13 @@ def metrics(
             "leaf": each.leaf_name,
             "mode": each.mode,
             "metrics": json.dumps(each.data, ensure_ascii=False),
+            "not_finite": few([name for name, v in numbers_in(each.data) if math.isnan(v)]) or None,
         }
         for each in reports
     ]
+    if not any(row["not_finite"] for row in rows):
+        for row in rows:
+            del row["not_finite"]
     return show(rows, False, None, "No leaf has called send_performance_metrics yet.")
 
 
