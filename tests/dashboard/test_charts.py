@@ -13,7 +13,8 @@ from fedgrove_api.dashboard.rounds import attachment
 from fedgrove_api.dashboard.trends import LeafLine, RoundRange, Trend, metric_chart
 from fedgrove_backend.federation import spans
 from fedgrove_backend.federation.spans import Key, Span, Summary, Timing
-from fedgrove_schema.metrics import numbers_in, visible
+from fedgrove_schema.metrics import numbers_in
+from fedgrove_schema.names import visible
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 VALUES = FINITE | st.floats(0, 1) | st.just(math.nan)

@@ -126,7 +126,7 @@ def test_a_training_run_with_its_charts(window, stack, tmp_path):
     expect(page.locator("figure", has_text="Time per round").locator(".strip")).to_have_count(10)
     with page.expect_download() as download:
         page.get_by_role("link", name="Download Round 10").click()
-    assert download.value.suggested_filename == "run-1-round-10.npz"
+    assert download.value.suggested_filename == "model-run-1-round-10.npz"
     with np.load(download.value.path()) as result:
         assert str(result["layer_0"]) == printed[0].strip()
 

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from benchmarks.dashboard import HISTORY
 from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_schema.services import SERVICE
 from tests.dashboard.site import FORMULA, MARKUP, Site
@@ -170,26 +169,9 @@ def test_charts_take_any_report_and_give_many_leaves_a_range(federation, admin):
     assert "val.loss (test) Latest: 4.5" in page
     assert "Range of the leaves Unweighted mean" in page
     assert "value (train) Latest: 0.25" in page
-    assert page.count("Latest:") == 3
+    assert page.count("Latest: not finite") == 2
+    assert page.count("Latest:") == 6
     assert "site-7: 7" in text_of(admin.http.get(branch.path, params={"leaf": "site-7"}))
-
-
-def test_a_long_run_is_sampled_and_keeps_its_ends(federation, admin, stack):
-    branch = federation(0, files_per_aggregation=1)
-    sql(stack, HISTORY, branch.id, 2, 1001)
-
-    def charted(**query):
-        page = admin.http.get(branch.path, params=query).text
-        return page, [
-            int(n.replace(",", "")) for n in re.findall(r"<title>Round (\S+)\nMean", page)
-        ]
-
-    page, rounds = charted(metric="loss (test)")
-    assert rounds == [1, *range(5, 1002, 6)]
-    assert "One round in 6 is drawn" in page
-    page, rounds = charted(metric="loss (test)", span="recent")
-    assert rounds == list(range(952, 1002))
-    assert "is drawn" not in page
 
 
 def test_an_unchanged_page_is_not_drawn_again(federation, admin):

@@ -38,7 +38,7 @@ def test_a_result_keeps_its_digits_and_names_and_outlasts_refusals(window, feder
     expect(cells("seen")).to_have_text(seen)
     expect(result).to_contain_text("* The values lie too close together")
     expect(cells("age").nth(4)).to_have_text("0.9999996")
-    expect(cells('" age"')).to_have_text(["2", "0", "2", "1", "1", "3"])
+    expect(cells("\N{OPEN BOX}age")).to_have_text(["2", "0", "2", "1", "1", "3"])
     assert page.locator("#statistics").evaluate("box => box.scrollWidth <= box.clientWidth")
     expect(cells("note").last).to_contain_text("… 30 more characters")
     expect(cells("bins").last).to_contain_text("… 8 more")

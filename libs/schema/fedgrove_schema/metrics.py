@@ -1,26 +1,18 @@
 """Finds the metrics in a leaf's report, and names them."""
 
-import json
 import math
 import re
 import sys
-import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+
+from fedgrove_schema.names import visible
 
 #: A longer name is cut, and ends in a checksum that tells it from others.
 _MOST_CHARACTERS = 300
 #: JSON has no NaN or infinity. The server stores them as null, and some encoders write these.
 _NOT_FINITE = (None, "NaN", "Infinity", "-Infinity")
-
-
-def visible(name: str) -> str:
-    """Return a name, quoted if it would look like another: ` age` is `" age"`."""
-    is_composed = unicodedata.is_normalized("NFC", name)
-    if is_composed and name.isprintable() and all(name.split(" ")) and name[0] != '"':
-        return name
-    return json.dumps(name, ensure_ascii=not (is_composed and name.isprintable()))
 
 
 def numbers_in(report: object) -> Iterator[tuple[str, float]]:

@@ -3,7 +3,7 @@
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.chores import every
 from fedgrove_backend.http.host import Microservice
-from fedgrove_sweeper import expiry, orphans, timeouts, trimming, workload
+from fedgrove_sweeper import expiry, orphans, summarising, timeouts, trimming, workload
 from fedgrove_sweeper.gauges import Chore, Gauges
 
 
@@ -14,6 +14,7 @@ def build(backend: Backend) -> Microservice:
         (1, timeouts.announce_abandoned),
         (0.5, expiry.delete_expired),
         (1, orphans.delete_garbage),
+        (5, summarising.summarise_rounds),
         (60, trimming.trim_records),
         (3600, trimming.trim_old_rows),
         (backend.settings.orphan_scan_s, orphans.scan),

@@ -18,7 +18,7 @@ from fedgrove_api.results import records
 from fedgrove_backend.storage.errors import LostObject
 from fedgrove_backend.storage.store import ObjectStore, StoredObject
 from fedgrove_schema.layout import Array, fixed_operation
-from fedgrove_schema.metrics import visible
+from fedgrove_schema.names import visible
 from fedgrove_schema.operator_api import Aggregation
 from fedgrove_schema.problems import Problem
 

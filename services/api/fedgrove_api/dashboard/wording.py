@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
-from fedgrove_schema.metrics import visible
+from fedgrove_schema.names import visible
 
 #: Past the first, a float's digits are often the noise of rounding. The second tell any two apart.
 _NOISE_DIGITS, _FLOAT_DIGITS = 12, 17

@@ -12,7 +12,7 @@ from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches, retention
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Aggregation
-from fedgrove_schema.problems import Expired, NotFound
+from fedgrove_schema.problems import Conflict, Expired, NotFound
 
 
 async def list_aggregations(
@@ -35,6 +35,8 @@ async def keep_result(
     """Keep a result past its expiry, until it is deleted."""
     async with backend.outbox.transaction() as transaction:
         found = await _lock_result(transaction, branch, aggregation_id)
+        if found.lost:
+            raise Expired("The object store has lost the result, so there is nothing to keep.")
         if found.kept == "operator":
             return Reply(data=found)
         if not await retention.keep(transaction, branch.id, aggregation_id):
@@ -43,12 +45,17 @@ async def keep_result(
 
 
 async def delete_result(
-    aggregation_id: UUID, branch: OwnBranch, backend: CurrentBackend
+    aggregation_id: UUID, branch: OwnBranch, backend: CurrentBackend, unless_kept: bool = False
 ) -> Reply[Aggregation]:
-    """Delete a result now, even if it is kept. Its round stays in the list."""
+    """Delete a result now, even a kept one without `unless_kept`. Its round stays in the list."""
     async with backend.outbox.transaction() as transaction:
         found = await _lock_result(transaction, branch, aggregation_id)
-        if not (found.kept or found.has_result or found.lost):
+        if unless_kept and found.kept:
+            raise Conflict(
+                "The result has been kept meanwhile; delete it again if you mean to.",
+                "changed_meanwhile",
+            )
+        if not (found.has_result or found.lost):
             return Reply(data=found)
         await retention.delete(transaction, branch.id, aggregation_id)
         return await _audit(transaction, branch, found, "result.deleted")

@@ -12,7 +12,7 @@ from fedgrove_api.queries.leaves import page_of_leaves
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
-from fedgrove_backend.federation import audit, branches, open_lane
+from fedgrove_backend.federation import audit, branches, open_lane, summaries
 from fedgrove_schema.events import TokensRetired
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named
@@ -100,6 +100,7 @@ async def delete_leaf(
     async with backend.outbox.transaction() as transaction:
         await _retire(transaction, branch, leaf_id, token_version, "leaf.deleted")
         await audit.erase_values(transaction, branch.id, leaf_id)
+        await summaries.discard(transaction.sql, branch.id)
         await transaction.sql.execute(
             """
             WITH leaf AS (UPDATE leaves SET deleted = true WHERE id = $1),
