@@ -77,7 +77,8 @@ def test_a_deleted_account_loses_its_keys_and_leaves_its_tree_and_its_name(perso
     failure(someone.http.get("/trees"), 401)
     assert operator.members(tree_id) == []
     assert [(e.type, e.operator_name) for e in operator.tree_audit(tree_id)] == [
-        ("tree.created", someone.name)
+        ("member.removed", "admin"),
+        ("tree.created", someone.name),
     ]
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support.accounts import PASSWORD, Person
 from tests.support.federation import Federation, api, data, failure, npz
 from tests.support.routes import route_table
+from tests.support.servers import sql
 
 #: These take a signed link or a ticket, and have their own tests.
 BY_PASS = {("GET", "/download"), ("WEBSOCKET", "/ws")}
@@ -87,7 +88,8 @@ class World:
             ("PUT", "/branches/{branch_id}/run"): {"status": "start"},
             ("POST", "/branches/{branch_id}/leaves"): {"name": "another"},
             ("POST", "/accounts"): {"name": uuid.uuid4().hex},
-            ("PATCH", "/accounts/{account_id}"): {"is_admin": False},
+            ("PATCH", "/accounts/{account_id}"): {"is_admin": True},
+            ("PUT", "/accounts/{account_id}/subject"): {"subject": ""},
             ("PUT", "/accounts/{account_id}/password"): {"password": PASSWORD},
             ("POST", "/accounts/{account_id}/keys"): {"name": "another"},
         }
@@ -152,7 +154,10 @@ def test_no_route_shows_a_stranger_anything_of_the_tree(world):
             assert not [name for name, value in world.ids.items() if value in response.text], route
 
 
-def test_every_route_serves_its_least_role_and_audits_each_change(world):
+def test_every_route_serves_its_least_role_and_audits_each_change(world, stack):
+    query = "UPDATE operators SET issuer = 'earlier', subject = id WHERE id = $1"
+    sql(stack, query, world.ids["account_id"])
+
     def turn(route):
         method, path = route
         if method == "DELETE":

@@ -1,58 +1,90 @@
-"""A browser that was left open gives no credential that outlasts its session."""
+"""A browser that was left open grants nothing that outlasts its session."""
+
+import uuid
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.accounts import PASSWORD, Person
-from tests.support.federation import data, failure, in_parallel
-from tests.support.servers import sql
+from tests.dashboard.steps import dialog, press
+from tests.dashboard.test_every_page import faults_of
+from tests.support.accounts import PASSWORD, Person, let_proofs_lapse
+from tests.support.federation import data, failure
 from tests.support.visitor import Visitor
 
-CREDENTIALS = [
-    ("POST", "keys", {"name": "lasting"}),
-    ("POST", "sign-in-links", {}),
-    ("PUT", "password", {"password": "another long phrase"}),
-]
 
-
-def age_sessions(stack, person):
-    query = "UPDATE sessions SET expires_at = expires_at - interval '15 min' WHERE operator_id = $1"
-    in_parallel(lambda each: sql(stack, query, each), [person.id])  # Off the browser's event loop.
-
-
-@pytest.mark.parametrize(("method", "what", "body"), CREDENTIALS)
 @pytest.mark.parametrize("by_link", [False, True])
-def test_a_session_gives_its_password_for_any_credential(stack, by_link, method, what, body):
-    admin, browser = Person(stack.access, admin=True).set_password(), Visitor(stack.access.url)
+def test_whatever_grants_lasting_access_needs_a_fresh_proof(stack, federation, by_link):
+    admin, other = Person(stack.access, admin=True).set_password(), Person(stack.access)
+    branch, browser, elsewhere = federation(1), Visitor(admin.url), Visitor(admin.url)
+    data(elsewhere.try_password(admin.name))
     if by_link:
         browser.enter(admin)
-        age_sessions(stack, admin)
+        let_proofs_lapse(stack, admin)
     else:
         data(browser.try_password(admin.name))
-    for account in (Person(stack.access), admin):
-        path = f"/api/v1{account.path}/{what}"
-        for proof in ({}, {"current_password": "a guess"}):
-            refused = failure(browser.send(method, path, **body, **proof), 403)
-            assert refused["code"] == "wrong_password"
-        assert browser.send(method, path, **body, current_password=PASSWORD).is_success
+    grants = [
+        ("POST", f"{branch.path}/leaves", {"name": "another"}),
+        ("POST", f"{branch.path}/leaves/{branch.leaves[0].id}/token", {}),
+        ("PUT", f"/trees/{branch.tree_id}/members", {"name": other.name, "role": "owner"}),
+        ("POST", "/accounts", {"name": uuid.uuid4().hex}),
+        ("PATCH", other.path, {"is_admin": True}),
+        ("POST", f"{admin.path}/keys", {"name": "lasting"}),
+        ("POST", f"{other.path}/keys", {"name": "lasting"}),
+        ("POST", f"{other.path}/sign-in-links", {}),
+        ("PUT", f"{other.path}/password", {"password": "another long phrase"}),
+    ]
+
+    def attempt(visitor, requests):
+        return [visitor.send(method, f"/api/v1{path}", **body) for method, path, body in requests]
+
+    failure(browser.send("POST", "/sign-in/proof", password="a guess"), 403)
+    failure(browser.send("POST", "/sign-in/proof", link=other.link()), 403)
+    failure(browser.http.post("/sign-in/proof", json={"password": PASSWORD}), 403)
+    refused = attempt(browser, [*grants, ("PUT", f"{other.path}/subject", {"subject": "mine"})])
+    assert {failure(each, 403)["code"] for each in refused} == {"proof_needed"}
+
+    data(browser.send("POST", "/sign-in/proof", password=PASSWORD))
+    assert all(each.is_success for each in attempt(browser, grants))
+    assert attempt(elsewhere, grants[-1:])[0].status_code == 403
+    let_proofs_lapse(stack, admin)
+    assert attempt(browser, grants[-1:])[0].status_code == 403
 
 
-def test_the_page_asks_for_the_password(stack, window):
-    admin, other = Person(stack.access, admin=True).set_password(), Person(stack.access)
-    page = window(admin)
-    age_sessions(stack, admin)
-    page.goto(other.path)
-    page.locator("#link-password").fill("a guess")
-    page.get_by_role("button", name="Make a sign-in link").click()
-    expect(page.get_by_text("That is not your current password")).to_be_visible()
-    page.get_by_label("Name of the new key").fill("pipeline")
-    page.locator("#key-password").fill(PASSWORD)
-    page.get_by_role("button", name="Create key").click()
-    expect(page.locator("#new-key")).to_be_visible()
+def test_a_form_asks_once_and_keeps_what_was_typed(stack, window, federation, member):
+    branch = federation(1)
+    owner = member(branch).set_password()
+    page = window(owner, f"{branch.path}/leaves")
+    let_proofs_lapse(stack, owner)
+    name = page.get_by_label("Name of the new leaf")
+    name.fill("north")
+    press(page, "Add leaf")
+    press(dialog(page), "Cancel")
+    expect(page.get_by_text("Nothing was changed")).to_be_visible()
+    expect(name).to_have_value("north")
+
+    press(page, "Add leaf")
+    dialog(page).get_by_label("Your password").fill("a guess")
+    press(dialog(page), "Confirm")
+    expect(dialog(page).get_by_role("alert")).to_contain_text("not your password")
+    assert faults_of(page) == []
+    dialog(page).get_by_label("Your password").fill(PASSWORD)
+    page.keyboard.press("Enter")
+    expect(dialog(page).locator("h2")).to_have_text("Credentials for north")
+    page.reload()
+    name.fill("south")
+    press(page, "Add leaf")
+    expect(dialog(page).locator("h2")).to_have_text("Credentials for south")
 
 
-def test_an_old_session_with_no_password_is_told_to_get_a_new_link(stack):
+def test_someone_with_no_password_confirms_with_a_new_link(stack, window):
     person = Person(stack.access)
-    browser = Visitor(stack.access.url).enter(person)
-    age_sessions(stack, person)
-    assert "sign in again with a new link" in browser.http.get("/account").text
+    page = window(person, "/account")
+    let_proofs_lapse(stack, person)
+    for label in ("New password", "Repeat it"):
+        page.get_by_label(label).fill(PASSWORD)
+    press(page, "Set password")
+    expect(dialog(page)).to_contain_text("You have no password to give")
+    dialog(page).get_by_label("New sign-in link").fill(person.link())
+    press(dialog(page), "Confirm")
+    expect(page.get_by_text("You have no password yet.")).to_have_count(0)
+    data(Visitor(person.url).try_password(person.name))

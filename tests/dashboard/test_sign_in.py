@@ -87,7 +87,8 @@ def test_a_new_password_needs_the_old_and_ends_the_other_sessions(visitor, perso
     data(browser.try_password(person.name))
     new = "caf\u00e9 au lait, no sugar"
     failure(browser.send("PUT", path, password=new), 403)
-    data(browser.send("PUT", path, password=new, current_password=PASSWORD))
+    data(browser.send("POST", "/sign-in/proof", password=PASSWORD))
+    data(browser.send("PUT", path, password=new))
     assert (browser.is_signed_in(), other.is_signed_in()) == (True, False)
     data(other.try_password(person.name, "cafe\u0301 au lait, no sugar"))
 

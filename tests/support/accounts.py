@@ -2,7 +2,8 @@
 
 import uuid
 
-from tests.support.federation import api, data
+from tests.support.federation import api, data, in_parallel
+from tests.support.servers import sql
 
 PASSWORD = "a long and private phrase"
 
@@ -31,3 +32,11 @@ class Person:
     def _as_admin(self, method, path, body):
         with api(self._access.url, self._access.api_key) as http:
             return data(http.request(method, path, json=body), 201 if method == "POST" else 200)
+
+
+def let_proofs_lapse(stack, person):
+    """Move the person's sessions on by 15 minutes, as far as their proofs of identity go."""
+    query = """
+        UPDATE sessions SET proven_until = proven_until - interval '15 min' WHERE operator_id = $1
+    """
+    in_parallel(lambda each: sql(stack, query, each), [person.id])  # Off a browser's event loop.

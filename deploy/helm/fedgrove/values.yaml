@@ -48,6 +48,21 @@ serverTls:
   caSecret: ""
   caKey: ca.crt
 
+# Single sign-on through OpenID Connect. Only the API's pods are given these.
+signOn:
+  # The provider's issuer, exactly. Left empty, there is no single sign-on.
+  issuer: ""
+  clientId: ""
+  # Where the client secret is. Left empty, `name` is secret.name.
+  clientSecret: { name: "", key: FEDGROVE_OIDC_CLIENT_SECRET }
+  scopes: openid profile email
+  groupsClaim: groups
+  # Members of the first get an account with no role, and members of the second are admins.
+  userGroup: ""
+  adminGroup: ""
+  # false turns passwords off.
+  passwords: true
+
 # Any other FEDGROVE_* or OTEL_* variables.
 env: {}
 
@@ -130,6 +145,9 @@ networkPolicy:
   to: []
   # PostgreSQL, PgBouncer, RabbitMQ, S3 and OTLP. The port of storage.url is added.
   ports: [5432, 6432, 5671, 443, 4318]
+  # Where the API may also connect for single sign-on, on 443 and the issuer's port. Left empty,
+  # it is the same as `to`.
+  signOnTo: []
 
 # The alert rules, as a PrometheusRule for the Prometheus Operator.
 alerts:

@@ -39,7 +39,8 @@ async def _install_key(backend: Backend, key_hash: bytes) -> None:
             """
             WITH admin AS (
                 INSERT INTO operators (name, login, is_admin) VALUES ('admin', 'admin', true)
-                ON CONFLICT (login) DO UPDATE SET is_admin = true RETURNING id
+                ON CONFLICT (login) DO UPDATE SET is_admin = true, admin_by_group = false
+                RETURNING id
             )
             INSERT INTO api_keys (operator_id, key_hash, is_installed)
             SELECT id, $1, true FROM admin

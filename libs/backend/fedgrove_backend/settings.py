@@ -17,6 +17,14 @@ _SCHEMES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 
 
+def is_private_channel(url: str) -> bool:
+    """Whether the URL uses TLS, or stays on this machine."""
+    parts = urlsplit(url)
+    if parts.scheme == "http":
+        return parts.hostname in ("localhost", "127.0.0.1", "::1")
+    return parts.scheme == "https" and bool(parts.hostname)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="FEDGROVE_",
@@ -132,6 +140,30 @@ class Settings(BaseSettings):
         120, gt=0, description="The longest silence within an upload, download or other request."
     )
 
+    oidc_issuer: str | None = Field(
+        None, description="Turns single sign-on on: the OpenID provider's `issuer`, exactly."
+    )
+    oidc_client_id: str | None = Field(
+        None, validate_default=True, description="Fedgrove's client id at the provider."
+    )
+    oidc_client_secret: SecretStr | None = Field(
+        None, validate_default=True, description="Fedgrove's client secret at the provider."
+    )
+    oidc_scopes: str = Field(
+        "openid profile email", description="The scopes to ask for, with spaces between them."
+    )
+    oidc_groups_claim: str = Field(
+        "groups", description="The ID token's claim that lists a person's groups."
+    )
+    oidc_user_group: str | None = Field(
+        None, description="Members of this group get an account, with no role, when they sign in."
+    )
+    oidc_admin_group: str | None = Field(
+        None, description="Members of this group get an account, and are admins."
+    )
+    password_sign_in: bool = Field(
+        True, description="`false` turns passwords off, in favour of single sign-on."
+    )
     sign_in_attempts: int = Field(10, gt=0, description="Wrong passwords allowed for one name.")
     sign_in_window_s: float = Field(600, gt=0, description="How long a wrong password counts.")
     sign_in_link_ttl_s: float = Field(86400, gt=0, description="How long a sign-in link works.")
@@ -183,6 +215,40 @@ class Settings(BaseSettings):
         if scheme.lower() not in ("https", "http") or not rest:
             raise ValueError("it must be a URL like https://fedgrove.example.org")
         return f"{scheme.lower()}://{rest}"
+
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _check_issuer(cls, url: str | None) -> str | None:
+        if url and (not is_private_channel(url) or set(url) & set("?#@ ")):
+            raise ValueError("it must be a URL like https://login.example.org/realms/staff")
+        if url and "/.well-known/" in url:
+            raise ValueError("it must end before /.well-known")
+        return url
+
+    @field_validator("oidc_client_id", "oidc_client_secret", "oidc_user_group", "oidc_admin_group")
+    @classmethod
+    def _check_sign_on(cls, value: object, info: ValidationInfo) -> object:
+        if "oidc_issuer" not in info.data:  # It is invalid, and has its own error.
+            return value
+        if value and not info.data["oidc_issuer"]:
+            raise ValueError("it needs FEDGROVE_OIDC_ISSUER")
+        if not value and info.data["oidc_issuer"] and "client" in (info.field_name or ""):
+            raise ValueError("it is required, as FEDGROVE_OIDC_ISSUER is set")
+        return value
+
+    @field_validator("oidc_scopes")
+    @classmethod
+    def _check_scopes(cls, scopes: str) -> str:
+        if "openid" not in scopes.split():
+            raise ValueError("it must include openid, with spaces between the scopes")
+        return scopes
+
+    @field_validator("password_sign_in")
+    @classmethod
+    def _check_passwords(cls, allowed: bool, info: ValidationInfo) -> bool:
+        if not allowed and not info.data.get("oidc_issuer", "invalid"):
+            raise ValueError("turning passwords off needs FEDGROVE_OIDC_ISSUER")
+        return allowed
 
     @field_validator("database_url", "broker_url", "storage_url")
     @classmethod

@@ -10,9 +10,9 @@ import typer
 from fedgrove_cli.confirming import Sure, confirm
 from fedgrove_cli.connection import choose, connect, matching
 from fedgrove_cli.options import AsJson, DataDir
-from fedgrove_cli.output import cell, report, show
+from fedgrove_cli.output import cell, report, show, warn
 lazy from fedgrove import Operator
-lazy from fedgrove_schema.accounts import Account, SignInLink
+lazy from fedgrove_schema.accounts import NEW_INSTALLED_KEY, Account, SignInLink
 
 app = typer.Typer()
 accounts = typer.Typer(name="account", help="Operators' accounts.", no_args_is_help=True)
@@ -51,7 +51,8 @@ def create(
 @accounts.command("list")
 def list_accounts(data_dir: DataDir = None, as_json: AsJson = False) -> None:
     """List the operators."""
-    show(list(connect(data_dir).accounts()), as_json, ["name", "id", "is_admin", "has_password"])
+    columns = ["name", "id", "is_admin", "has_password", "subject"]
+    show(list(connect(data_dir).accounts()), as_json, columns)
 
 
 @accounts.command()
@@ -78,10 +79,37 @@ def admin(
     typer.echo(f"{cell(found.name)} is {'not ' if remove else ''}an admin.")
 
 
+@accounts.command("connect")
+def connect_subject(
+    name: str,
+    subject: Annotated[str, typer.Argument(help="Their `sub` claim at the provider.")],
+    data_dir: DataDir = None,
+) -> None:
+    """Let a person at the OpenID provider sign in to an account."""
+    operator, found = _open_account(data_dir, name)
+    account = operator.set_subject(found.id, subject)
+    typer.echo(f"{cell(account.name)} signs in as the subject {cell(account.subject)}.")
+
+
+@accounts.command()
+def disconnect(name: str, data_dir: DataDir = None) -> None:
+    """End single sign-on for an account, and the sessions that it began."""
+    operator, found = _open_account(data_dir, name)
+    operator.set_subject(found.id, None)
+    typer.echo(f"{cell(found.name)} has no single sign-on.")
+
+
 @accounts.command()
 def delete(name: str, yes: Sure = False, data_dir: DataDir = None) -> None:
     """Remove an operator, with their keys and roles. Their trees stay."""
     operator, found = _open_account(data_dir, name)
+    if found.trees_owned_alone:
+        warn(
+            f"It is the only owner of {found.trees_owned_alone} of its trees, which only admins "
+            "could then manage; `fedgrove tree grant` gives a tree another."
+        )
+    if any(key.is_installed for key in operator.api_keys(found.id)):
+        warn(_without_installed_key())
     confirm(f"This deletes the account {cell(found.name)}, with its keys and roles.", yes)
     operator.delete_account(found.id)
     typer.echo(f"Deleted the account {cell(found.name)}.")
@@ -116,12 +144,22 @@ def revoke(
     """End a key at once."""
     operator, found = _open_account(data_dir, account)
     chosen = choose(list(operator.api_keys(found.id)), key, "key")
+    if chosen.is_installed:
+        warn(_without_installed_key())
+        confirm("This revokes the installed key.", sure=not sys.stdin.isatty())
     operator.revoke_key(chosen.id, found.id)
     typer.echo(f"Revoked the key {cell(chosen.name)}.")
 
 
 def invitation(link: SignInLink) -> str:
     return f"This link signs in to the dashboard once, until {cell(link.expires_at)}:\n  {link.url}"
+
+
+def _without_installed_key() -> str:
+    return (
+        "Commands on the server use the installed key, and will stop working, `fedgrove sign-in` "
+        f"included; {NEW_INSTALLED_KEY}."
+    )
 
 
 def _open_account(data_dir: Path | None, name: str | None) -> tuple[Operator, Account]:

@@ -64,6 +64,9 @@ containers:
             {{- end }}
       {{- end }}
       {{- end }}
+      {{- if eq $component "api" }}
+      {{- include "fedgrove.signOn" . | nindent 6 }}
+      {{- end }}
       {{- range $name, $value := include "fedgrove.settings" . | fromJson }}
       - name: {{ quote $name }}
         {{- /* As text, a large number would be written 1e+09. */}}

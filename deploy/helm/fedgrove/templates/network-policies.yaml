@@ -26,6 +26,25 @@ spec:
     - from: {{ toJson .Values.networkPolicy.from }}
       ports:
         - { port: 8000, protocol: TCP }
+{{- with (.Values.signOn).issuer }}
+---
+# The API fetches the sign-on provider's keys, and exchanges codes with it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "fedgrove.metadata" (list $ "sign-on") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "fedgrove.selector" (list $ "api") | nindent 6 }}
+  policyTypes: [Egress]
+  egress:
+    - to: {{ toJson ($.Values.networkPolicy.signOnTo | default $.Values.networkPolicy.to) }}
+      ports:
+        {{- range list "443" (regexFind ":[0-9]+$" (urlParse .).host | trimPrefix ":") | compact | uniq }}
+        - { port: {{ . }}, protocol: TCP }
+        {{- end }}
+{{- end }}
 {{- if .Values.aggregator.autoscaling.enabled }}
 ---
 # KEDA may run in any namespace. A sweeper serves only its health and a count of rounds.

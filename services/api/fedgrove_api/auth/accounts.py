@@ -3,21 +3,33 @@
 from typing import Annotated, NamedTuple
 from uuid import UUID
 
-from fastapi import Depends, Request
+from fastapi import Depends
 
 from fedgrove_api.auth import passwords
 from fedgrove_api.auth.access import CurrentOperator
 from fedgrove_api.auth.callers import Caller
 from fedgrove_api.context import CurrentBackend
 from fedgrove_api.paging import newest_first
-from fedgrove_backend.backend import Backend
 from fedgrove_backend.db.pool import Queryable, one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
-from fedgrove_schema.accounts import Account, Confirmed, NewAccount
-from fedgrove_schema.problems import Conflict, Forbidden, NotFound
+from fedgrove_backend.settings import Settings
+from fedgrove_schema.accounts import Account, AdminChange, NewAccount, NewPassword
+from fedgrove_schema.problems import Conflict, NotFound
 
-_COLUMNS = "id, name, is_admin, password_hash IS NOT NULL AS has_password, created_at"
+#: The rows of `members`, as `own`, that make `operators` a tree's only owner.
+_OWNS_ALONE = """
+    own.operator_id = operators.id AND own.role = 'owner' AND NOT EXISTS (
+        SELECT FROM members other
+        WHERE other.tree_id = own.tree_id AND other.role = 'owner'
+        AND other.operator_id <> own.operator_id
+    )
+"""
+_COLUMNS = f"""
+    id, name, is_admin, password_hash IS NOT NULL AS has_password, created_at, password_set_at,
+    issuer, subject, admitted_by_group, admin_by_group,
+    (SELECT count(*) FROM members own WHERE {_OWNS_ALONE}) AS trees_owned_alone
+"""
 
 
 class AccountAccess(NamedTuple):
@@ -30,18 +42,23 @@ class AccountAccess(NamedTuple):
         who = {"account_id": self.account.id, "account": self.account.name}
         await audit.record(transaction, None, entry_type, self.caller.id, **who, **detail)
 
-    async def confirm(self, body: Confirmed | None, backend: Backend, request: Request) -> None:
-        """Ask a session for its password, as someone else may have found the browser open."""
-        if not self.caller.session or self.caller.by_link:
-            return
-        if not body or not body.current_password:
-            raise Forbidden(
-                "This needs your current password; reload the page and type it, or sign in again "
-                "with a new link.",
-                "wrong_password",
-            )
-        if not await passwords.check(backend, self.caller.name, body.current_password, request):
-            raise Forbidden("That is not your current password; type it again.", "wrong_password")
+
+class WaysIn(NamedTuple):
+    """How an account's holder can sign in without a link, as the server is set up."""
+
+    password: bool
+    provider: bool
+
+
+def ways_in(account: Account, settings: Settings) -> WaysIn:
+    at_provider = account.issuer is not None and account.issuer == settings.oidc_issuer
+    return WaysIn(account.has_password and settings.password_sign_in, at_provider)
+
+
+def changed_meanwhile(fact: str) -> Conflict:
+    return Conflict(
+        f"{fact}, so nothing more was changed; check the page first.", "changed_meanwhile"
+    )
 
 
 async def manage(
@@ -59,6 +76,24 @@ ManagedAccount = Annotated[AccountAccess, Depends(manage)]
 async def load(database: Queryable, account_id: UUID) -> Account:
     query = f"SELECT {_COLUMNS} FROM operators WHERE id = $1"
     return Account(**await one_row(database, query, account_id))
+
+
+async def lock(transaction: Transaction, account_id: UUID) -> Account:
+    """Return the account as it is once any other change to it has committed."""
+    query = "SELECT id FROM operators WHERE id = $1 FOR NO KEY UPDATE"
+    await transaction.sql.execute(query, account_id)
+    return await load(transaction.sql, account_id)
+
+
+async def trees_owned_alone(database: Queryable, account_id: UUID, limit: int) -> list[str]:
+    rows = await database.fetch(
+        f"""
+        SELECT trees.name FROM operators, members own JOIN trees ON trees.id = own.tree_id
+        WHERE operators.id = $1 AND {_OWNS_ALONE} ORDER BY trees.name LIMIT $2
+        """,
+        *(account_id, limit),
+    )
+    return [row[0] for row in rows]
 
 
 async def page(
@@ -83,29 +118,62 @@ async def create(database: Queryable, new: NewAccount) -> Account:
     return Account(**row)
 
 
-async def set_admin(transaction: Transaction, managed: AccountAccess, is_admin: bool) -> Account:
+async def set_admin(
+    transaction: Transaction, managed: AccountAccess, change: AdminChange
+) -> Account:
     await _require_another_admin(transaction, managed)
-    query = f"UPDATE operators SET is_admin = $2 WHERE id = $1 RETURNING {_COLUMNS}"
-    return Account(**await one_row(transaction.sql, query, managed.account.id, is_admin))
+    account = await lock(transaction, managed.account.id)
+    if change.was not in (None, account.is_admin):
+        now = "already" if account.is_admin else "no longer"
+        raise changed_meanwhile(f"{account.name} is {now} an admin")
+    if change.is_admin != account.is_admin:
+        query = "UPDATE operators SET is_admin = $2, admin_by_group = false WHERE id = $1"
+        await transaction.sql.execute(query, account.id, change.is_admin)
+        await managed.audit(transaction, "account.changed", is_admin=change.is_admin)
+    return await load(transaction.sql, account.id)
 
 
-async def delete(transaction: Transaction, managed: AccountAccess) -> None:
+async def delete(transaction: Transaction, managed: AccountAccess, owned_alone: int | None) -> None:
+    """`owned_alone` is how many trees the caller knows will be left without an owner."""
     await _require_another_admin(transaction, managed)
-    await transaction.sql.execute("DELETE FROM operators WHERE id = $1", managed.account.id)
-
-
-async def set_password(transaction: Transaction, managed: AccountAccess, hashed: str) -> None:
-    """Set a password, and end the account's links and every session but the caller's."""
+    # This is stronger than `lock`, and also keeps the account from being given a role meanwhile.
     sql, account_id = transaction.sql, managed.account.id
-    await sql.execute("UPDATE operators SET password_hash = $2 WHERE id = $1", account_id, hashed)
-    await sql.execute(
+    await sql.execute("SELECT id FROM operators WHERE id = $1 FOR UPDATE", account_id)
+    account = await load(sql, account_id)
+    if owned_alone not in (None, account.trees_owned_alone):
+        raise changed_meanwhile(f"The trees that only {account.name} owns have changed")
+    who = {"account_id": account_id, "account": account.name, "account_deleted": True}
+    query = "DELETE FROM members WHERE operator_id = $1 RETURNING tree_id, role"
+    for tree_id, role in await sql.fetch(query, account_id):
+        await audit.record(
+            transaction, tree_id, "member.removed", managed.caller.id, role=role, **who
+        )
+    await sql.execute("DELETE FROM operators WHERE id = $1", account_id)
+    await managed.audit(transaction, "account.deleted")
+
+
+async def set_password(
+    transaction: Transaction, managed: AccountAccess, new: NewPassword, hashed: str
+) -> None:
+    """Set a password, and end the account's links and every session but the caller's."""
+    account = await lock(transaction, managed.account.id)
+    if new.was not in (None, account.password_set_at or ""):
+        raise changed_meanwhile("A new password has been set since this page was loaded")
+    await transaction.sql.execute(
         """
         WITH links AS (DELETE FROM sign_in_links WHERE operator_id = $1),
-        own AS (UPDATE sessions SET by_link = false WHERE operator_id = $1 AND token_hash = $2)
-        DELETE FROM sessions WHERE operator_id = $1 AND token_hash IS DISTINCT FROM $2
+        own AS (
+            UPDATE sessions SET by_link = false, proven_until = NULL
+            WHERE operator_id = $1 AND token_hash = $2 AND by_link
+        ),
+        others AS (DELETE FROM sessions WHERE operator_id = $1 AND token_hash IS DISTINCT FROM $2)
+        UPDATE operators SET password_hash = $3, password_set_at = clock_timestamp() WHERE id = $1
         """,
-        *(account_id, managed.caller.session),
+        *(account.id, managed.caller.session, hashed),
     )
+    # The guesses were at the old password, and must not shut the holder out of the new one.
+    await passwords.forget_guesses(transaction.sql, account.name)
+    await managed.audit(transaction, "account.password_set")
 
 
 async def _require_another_admin(transaction: Transaction, managed: AccountAccess) -> None:

@@ -12,7 +12,9 @@ class Caller(NamedTuple):
     is_admin: bool
     #: The hash of the session's token, for an operator who is in the dashboard.
     session: bytes | None = None
-    #: Whether the session began recently with a sign-in link, which then counts as the password.
+    #: Whether the session has a fresh proof of identity.
+    proven: bool = False
+    #: Whether the session has just begun with a link, and could choose a password for next time.
     by_link: bool = False
 
     def require_admin(self) -> None:
@@ -21,5 +23,5 @@ class Caller(NamedTuple):
 
     def require_proof(self) -> None:
         """Refuse lasting access to a browser that someone else may have found open."""
-        if self.session and not self.by_link:
+        if self.session and not self.proven:
             raise Forbidden("This grants lasting access; confirm who you are.", "proof_needed")

@@ -1,13 +1,13 @@
 """API keys. Only their hashes are stored."""
 
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from fedgrove_api.auth.callers import Caller
 from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
-from fedgrove_backend.db.pool import Queryable, one_row
-from fedgrove_schema.accounts import ApiKey, IssuedKey
-from fedgrove_schema.problems import Unauthorized
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_schema.accounts import NEW_INSTALLED_KEY, ApiKey, IssuedKey, NewKey
+from fedgrove_schema.problems import Conflict, NotFound, Unauthorized
 
 
 async def identify(database: Queryable, api_key: str) -> Caller:
@@ -23,20 +23,31 @@ async def identify(database: Queryable, api_key: str) -> Caller:
         """,
         token_hash(api_key),
     )
-    if row is None:
-        raise Unauthorized(
-            "The API key is missing, wrong or revoked; send `Authorization: Bearer <key>`."
-        )
-    return Caller(*row)
-
-
-async def issue(database: Queryable, account_id: UUID, name: str) -> IssuedKey:
-    key = new_token()
-    row = await one_row(
-        database,
-        "INSERT INTO api_keys (operator_id, name, key_hash) VALUES ($1, $2, $3) RETURNING *",
-        *(account_id, name, token_hash(key)),
+    if row:
+        return Caller(*row)
+    query = "SELECT is_installed FROM api_keys WHERE key_hash = $1"
+    if await database.fetchval(query, token_hash(api_key)):
+        raise Unauthorized(f"The installed API key has been revoked; {NEW_INSTALLED_KEY}.")
+    raise Unauthorized(
+        "The API key is missing, wrong or revoked; send `Authorization: Bearer <key>`."
     )
+
+
+async def issue(database: Queryable, account_id: UUID, new: NewKey) -> IssuedKey:
+    key = new_token()
+    row = await database.fetchrow(
+        """
+        INSERT INTO api_keys (id, operator_id, name, key_hash) VALUES ($1, $2, $3, $4)
+        ON CONFLICT (id) DO NOTHING RETURNING *
+        """,
+        *(new.id or uuid4(), account_id, new.name, token_hash(key)),
+    )
+    if row is None:
+        raise Conflict(
+            "This key has already been made, and cannot be shown again; if you do not have it, "
+            "revoke it and make another.",
+            "changed_meanwhile",
+        )
     return IssuedKey(api_key=key, **row)
 
 
@@ -50,4 +61,7 @@ async def page(
 
 async def revoke(database: Queryable, account_id: UUID, key_id: UUID) -> ApiKey:
     query = "UPDATE api_keys SET operator_id = NULL WHERE id = $1 AND operator_id = $2 RETURNING *"
-    return ApiKey(**await one_row(database, query, key_id, account_id))
+    row = await database.fetchrow(query, key_id, account_id)
+    if row is None:
+        raise NotFound("The account has no such key; it may have been revoked already.")
+    return ApiKey(**row)

@@ -1,7 +1,6 @@
 """Hashes and checks passwords, and throttles those who guess them."""
 
 import asyncio
-import math
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
@@ -10,9 +9,11 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 from fastapi import Request
 
-from fedgrove_backend.auth.tokens import token_hash
+from fedgrove_api.auth import throttle
 from fedgrove_backend.backend import Backend
-from fedgrove_schema.problems import Throttled
+from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.settings import Settings
+from fedgrove_schema.problems import Forbidden
 
 _ARGON2 = PasswordHasher(parallelism=1)
 # Only one hash runs at a time, as each takes 64 MiB and sign-ins must not starve the rounds.
@@ -25,18 +26,22 @@ def login_of(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
+def require_enabled(settings: Settings) -> None:
+    if not settings.password_sign_in:
+        raise Forbidden("This server takes no passwords; use single sign-on.", "passwords_off")
+
+
 async def hash_of(password: str) -> str:
     return await asyncio.wrap_future(_HASHING.submit(_ARGON2.hash, _spelled(password)))
 
 
 async def check(backend: Backend, name: str, password: str, request: Request) -> UUID | None:
     """Return the account's id if this is its password. An unknown name takes just as long."""
+    require_enabled(backend.settings)
     login, limit = login_of(name), backend.settings.sign_in_attempts
-    address = request.client.host if request.client else ""
-    by_address, by_name = token_hash(f"address {address}"), token_hash(f"name {login}")
-    # An attempt is counted before it is checked, so that concurrent guesses all count.
-    await _count(backend, by_address, limit * _NAMES_PER_ADDRESS)
-    await _count(backend, by_name, limit)
+    by_address = f"address {throttle.address_of(request)}"
+    await throttle.count(backend, by_address, limit * _NAMES_PER_ADDRESS, "wrong passwords")
+    await throttle.count(backend, f"name {login}", limit, "wrong passwords")
     row = await backend.pool.fetchrow(
         "SELECT id, password_hash FROM operators WHERE login = $1 AND password_hash IS NOT NULL",
         login if login.isprintable() else "",
@@ -48,28 +53,14 @@ async def check(backend: Backend, name: str, password: str, request: Request) ->
         await asyncio.wrap_future(_HASHING.submit(_ARGON2.verify, row[1], _spelled(password)))
     except VerifyMismatchError:
         return None
-    await backend.pool.execute("DELETE FROM guesses WHERE source = $1", by_name)
-    await backend.pool.execute("UPDATE guesses SET count = count - 1 WHERE source = $1", by_address)
+    await forget_guesses(backend.pool, name)
+    await throttle.forgive_one(backend.pool, by_address)
     account_id: UUID = row[0]
     return account_id
 
 
-async def _count(backend: Backend, source: bytes, limit: int) -> None:
-    await backend.pool.execute("DELETE FROM guesses WHERE expires_at <= now()")
-    count, left_s = await backend.pool.fetchrow(
-        """
-        INSERT INTO guesses VALUES ($1, 1, now() + $2 * interval '1 s')
-        ON CONFLICT (source) DO UPDATE SET count = guesses.count + 1
-        RETURNING count, date_part('epoch', expires_at - now())
-        """,
-        *(source, backend.settings.sign_in_window_s),
-    )
-    if count > limit:
-        raise Throttled(
-            f"There have been too many wrong passwords; try again in {math.ceil(left_s / 60)} min, "
-            "or ask an admin for a sign-in link.",
-            retry_after_s=max(math.ceil(left_s), 1),
-        )
+async def forget_guesses(database: Queryable, name: str) -> None:
+    await throttle.forgive_all(database, f"name {login_of(name)}")
 
 
 def _spelled(password: str) -> bytes:

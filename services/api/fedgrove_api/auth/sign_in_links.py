@@ -1,6 +1,6 @@
 """One-time links that sign an operator in to the dashboard."""
 
-from typing import NamedTuple
+from datetime import datetime
 from uuid import UUID
 
 from fedgrove_backend.auth.tokens import new_token, token_hash
@@ -9,10 +9,11 @@ from fedgrove_schema.accounts import SignInLink
 from fedgrove_schema.problems import Forbidden
 
 
-class LinkHolder(NamedTuple):
-    account_id: UUID
-    #: Whether this is an invited operator, who has yet to choose a password.
-    needs_password: bool
+async def unused_until(database: Queryable, account_id: UUID) -> datetime | None:
+    """Return when the account's link expires, if it has one that still works."""
+    query = "SELECT expires_at FROM sign_in_links WHERE operator_id = $1 AND expires_at > now()"
+    expires_at: datetime | None = await database.fetchval(query, account_id)
+    return expires_at
 
 
 async def issue(database: Queryable, account_id: UUID, origin: str, life_s: float) -> SignInLink:
@@ -30,19 +31,19 @@ async def issue(database: Queryable, account_id: UUID, origin: str, life_s: floa
     return SignInLink(url=f"{origin}/sign-in/link#{token}", expires_at=expires_at)
 
 
-async def redeem(database: Queryable, token: str) -> LinkHolder:
-    row = await database.fetchrow(
+async def redeem(database: Queryable, token: str) -> UUID:
+    """Use a link up, and return its account's id."""
+    account_id: UUID | None = await database.fetchval(
         """
-        DELETE FROM sign_in_links USING operators
-        WHERE token_hash = $1 AND expires_at > now() AND id = operator_id
-        RETURNING id, password_hash IS NULL AND NOT is_admin
+        DELETE FROM sign_in_links WHERE token_hash = $1 AND expires_at > now()
+        RETURNING operator_id
         """,
         token_hash(token),
     )
-    if row is None:
+    if account_id is None:
         raise Forbidden(
             "This link has been used, replaced or has expired; get a new one from an admin, "
             "or with `fedgrove sign-in`.",
             "dead_link",
         )
-    return LinkHolder(*row)
+    return account_id

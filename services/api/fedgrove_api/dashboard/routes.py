@@ -8,15 +8,18 @@ from fedgrove_api.dashboard import (
     audit,
     fields,
     leaves,
+    proof,
     rounds,
     run,
     settings,
     sign_in,
+    sign_on,
     trees,
 )
 from fedgrove_api.results.cache import ResultCache
 
 
 def routers(cache: ResultCache) -> list[APIRouter]:
-    modules = (accounts, assets, audit, fields, leaves, rounds, run, settings, sign_in, trees)
+    pages = (accounts, assets, audit, fields, leaves, rounds, run, settings, trees)
+    modules = (*pages, proof, sign_in, sign_on)
     return [*(module.router for module in modules), rounds.downloads(cache)]

@@ -2,8 +2,6 @@
 
 from uuid import UUID
 
-from fastapi import Request
-
 from fedgrove_api.auth import keys
 from fedgrove_api.auth.access import operator_router
 from fedgrove_api.auth.accounts import ManagedAccount
@@ -16,12 +14,12 @@ router = operator_router("/accounts/{account_id}/keys", tag="accounts")
 
 @router.post("", status_code=201)
 async def create_key(
-    body: NewKey, managed: ManagedAccount, backend: CurrentBackend, request: Request
+    body: NewKey, managed: ManagedAccount, backend: CurrentBackend
 ) -> Reply[IssuedKey]:
     """A key with which a program acts as the account. It cannot be had again."""
-    await managed.confirm(body, backend, request)
+    managed.caller.require_proof()
     async with backend.outbox.transaction() as transaction:
-        key = await keys.issue(transaction.sql, managed.account.id, body.name)
+        key = await keys.issue(transaction.sql, managed.account.id, body)
         await managed.audit(transaction, "key.created", key_id=key.id, name=key.name)
     return Reply(data=key)
 

@@ -2,6 +2,7 @@
 
 const closed = (dialog) => new Promise((done) => dialog.addEventListener("close", done, { once: true }));
 const fill = (text, values) => text.replace(/\{(\w+)\}/g, (whole, key) => values[key] ?? whole);
+const zoned = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 let toastTimer;
 
 export function toast(message, isFault = false) {
@@ -34,6 +35,7 @@ export async function ask({ title, confirm, verb, typed }) {
 export async function reveal(dialog, reply) {
   const stem = (reply.name ?? "").replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[.-]+|[.-]+$/g, "");
   const values = { ...reply, file: `${[...stem].slice(0, 60).join("") || "leaf"}.json` };
+  if (reply.expires_at) values.until = zoned.format(new Date(reply.expires_at));
   const slots = dialog.querySelectorAll("[data-fill]");
   for (const slot of slots) slot.textContent = fill(slot.dataset.fill, values);
   const link = dialog.querySelector("[data-download]");
@@ -48,10 +50,14 @@ export async function reveal(dialog, reply) {
     confirm: "They have not been downloaded. To get others, you would have to rotate the token.",
     verb: "Close",
   };
+  // The secret is nowhere but in this page, so the browser asks before it reloads or leaves.
+  const guard = (event) => (link && kept) || event.preventDefault();
+  addEventListener("beforeunload", guard);
   do {
     dialog.showModal();
     await closed(dialog);
   } while (!kept && !(await ask(unsaved)));
+  removeEventListener("beforeunload", guard);
   for (const slot of slots) slot.textContent = "";
   if (link) URL.revokeObjectURL(link.href);
 }
