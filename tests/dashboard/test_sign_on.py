@@ -84,9 +84,10 @@ def authenticate(page, subject):
 
 
 def sign_on(page, subject):
-    if not page.url.partition("?")[0].endswith("/sign-in"):
-        page.goto("/sign-in")
-    page.get_by_role("link", name="Use single sign-on").click()
+    if page.url.partition("?")[0].endswith("/sign-in"):
+        page.get_by_role("link", name="Use single sign-on").click()
+    else:
+        page.goto("/sign-in/provider")
     authenticate(page, subject)
     page.wait_for_url(lambda url: "/oauth2/" not in url)
 
