@@ -104,7 +104,9 @@ def account_of(operator, subject):
     return account
 
 
-def test_groups_give_an_account_and_admin_rights_and_take_them_back(window, provider, operator):
+def test_groups_give_an_account_and_admin_rights_and_take_them_back(
+    window, provider, operator, server
+):
     name = f"Zoë {uuid.uuid4().hex[:8]}"
     subject = provider.person(preferred_username=name, groups=["staff"])
     page = window(subject, "/account")
@@ -128,13 +130,14 @@ def test_groups_give_an_account_and_admin_rights_and_take_them_back(window, prov
     assert account_of(operator, subject).is_admin  # No group gave it.
 
     provider.person(subject, groups=[])
-    expect(window(subject).locator("h1")).to_have_text("No access yet")
+    visitor = Visitor(server)
+    assert "No access yet" in visitor.http.get(way_back(visitor, provider, subject)).text
     page.reload()
     expect(page.locator("h1")).to_have_text("Sign in")
 
 
 def test_a_name_or_an_address_opens_no_account_and_an_admin_can_admit(
-    window, provider, operator, stack
+    window, provider, operator, stack, server
 ):
     maria = Person(stack.access, name=f"maria-{uuid.uuid4().hex[:8]}@example.org")
     claims = {"preferred_username": maria.name, "email": maria.name, "email_verified": True}
@@ -145,7 +148,9 @@ def test_a_name_or_an_address_opens_no_account_and_an_admin_can_admit(
     assert subject not in [each.subject for each in operator.accounts()]
     for name in (maria.name.upper(), "admin"):
         namesake = provider.person(**claims | {"preferred_username": name}, groups=["staff"])
-        expect(window(namesake).locator(".who .name")).to_have_text(re.compile(rf"^{name}-\w+$"))
+        visitor = Visitor(server)
+        visitor.http.get(way_back(visitor, provider, namesake))
+        assert account_of(operator, namesake).name.startswith(f"{name}-")
 
     link = Person(stack.access, admin=True).link()
     admin = window(path=link[link.index("/sign-in") :])
