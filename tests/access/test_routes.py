@@ -83,7 +83,10 @@ class World:
             ("PUT", "/trees/{tree_id}/members"): {"name": holder.name, "role": "operator"},
             ("PUT", "/branches/{branch_id}/config"): {"service": own.service},
             ("PUT", "/branches/{branch_id}/field-primitives"): {"field_primitives": {}},
-            ("PATCH", "/branches/{branch_id}/field-primitives"): {"changes": {}},
+            ("PATCH", "/branches/{branch_id}/field-primitives"): {
+                "changes": {"m": {"was": None, "operation": "sum"}}
+            },
+            ("PUT", "/branches/{branch_id}/quorum"): {"files_per_aggregation": 3},
             ("PATCH", "/branches/{branch_id}/pacing"): {"files_per_aggregation": 2},
             ("PUT", "/branches/{branch_id}/run"): {"status": "start"},
             ("POST", "/branches/{branch_id}/leaves"): {"name": "another"},

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 from playwright.sync_api import expect
 
+from tests.support.accounts import PASSWORD
 from tests.support.federation import data, npz
 
 
@@ -28,6 +29,12 @@ def dialog(page):
     return page.locator("dialog[open]")
 
 
+def confirm_with_password(page):
+    dialog(page).get_by_label("Your password").fill(PASSWORD)
+    press(dialog(page), "Confirm")
+    expect(page.locator("#proof")).to_have_count(0)
+
+
 def row(page, field):
     return page.locator("tbody").filter(has=page.get_by_role("rowheader", name=field, exact=True))
 
@@ -47,10 +54,12 @@ def take_credentials(page, folder):
     return file, script
 
 
-def add_leaf(page, name, folder):
+def add_leaf(page, name, folder, *, confirming=False):
     expect(page.locator("[aria-busy=true]")).to_have_count(0)
     page.get_by_label("Name of the new leaf").fill(name)
     press(page, "Add leaf")
+    if confirming:
+        confirm_with_password(page)
     return take_credentials(page, folder)
 
 

@@ -148,7 +148,7 @@ def test_a_number_on_its_own(value, text):
 def test_every_number_of_a_report_has_a_name_of_its_own():
     report = {"f1": [[1], {"x": 2}], "a.b": 3, "a": {"b": 4}, " a": 5, "flag": True, "note": "x"}
     found = dict(numbers_in(report))
-    assert found == {"a.b": 3, "a.b #2": 4, '␣a': 5, "f1[1].x": 2, "f1[0][0]": 1}
+    assert found == {"a.b": 3, "a.b #2": 4, "␣a": 5, "f1[1].x": 2, "f1[0][0]": 1}
     odd = dict(numbers_in([None, math.inf, 10**400, "NaN"]))
     assert [math.isnan(value) for value in odd.values()] == [True] * 4
     long = dict(numbers_in({"x" * 5000 + end: 1 for end in "ab"}))

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from fedgrove import Client, RoundRefused
 from tests.dashboard.steps import (
     add_leaf,
+    confirm_with_password,
     dialog,
     expect_toast,
     fields,
@@ -42,7 +43,8 @@ def test_analytics_from_the_sign_in_to_the_result(window, stack, tmp_path):
     press(page, "Sign in")
     expect(page.get_by_text("Start with a tree")).to_be_visible()
     create_branch(page, "ages", "per-field")
-    files, scripts = zip(*(add_leaf(page, n, tmp_path) for n in ("north", "south")), strict=True)
+    north = add_leaf(page, "north", tmp_path, confirming=True)
+    files, scripts = zip(north, add_leaf(page, "south", tmp_path), strict=True)
     press(page, "Start")
     expect(page.locator("h1")).to_contain_text("Running")
     open_tab(page, "Run")
@@ -211,11 +213,12 @@ def test_a_colleague_is_invited_given_a_role_and_makes_a_key(window, stack, fede
     expect(page.get_by_text("You have no password yet.")).to_be_visible()
     page.wait_for_load_state()
     page.get_by_label("New password").fill(PASSWORD)
+    page.get_by_label("Repeat it").fill(PASSWORD)
     press(page, "Set password")
-    expect(page.get_by_label("Current password")).to_be_visible()
+    expect_toast(page, "Password set. Your other sessions have ended.")
     page.get_by_label("Name of the new key").fill("pipeline")
-    page.get_by_label("Your password").fill(PASSWORD)
     press(page, "Create key")
+    confirm_with_password(page)
     bearer = {"Authorization": f"Bearer {dialog(page).locator('pre').text_content()}"}
     press(dialog(page), "Done")
     assert [tree["role"] for tree in data(branch.http.get("/trees", headers=bearer))] == [

@@ -21,6 +21,9 @@ from tests.support.servers import BUCKET, s3, sql
 from tests.support.visitor import Visitor
 
 PUBLIC = {"/sign-in", "/sign-in/link", "/sign-out", "/static/{version}/{name}"}
+#: These have tests of their own, in test_sign_on.py and test_confirming.py.
+PUBLIC |= {f"/sign-in/provider{part}" for part in ("", "/return", "/prove", "/connect")}
+PUBLIC |= {"/sign-in/proof"}
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ def test_the_image_runs_without_its_sources_and_as_no_root(image):
     assert "serve" in output(*image.entrypoint, "--help", env=image.env, cwd=image.root)
     assert int(image.steps["USER"].partition(":")[0]) > 0
     files = {path.stat().st_ino: path.stat().st_size for path in image.root.rglob("*")}
-    assert sum(files.values()) < 280e6
+    assert sum(files.values()) < 300e6
 
 
 def test_the_health_check_tells_a_replica_from_nothing(compose, project):

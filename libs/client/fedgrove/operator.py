@@ -1,6 +1,5 @@
 """What an operator's program uses: trees, branches, leaves, runs and their records."""
 
-import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -18,7 +17,7 @@ from fedgrove._http.transport import Call, Transport
 from fedgrove.config import APIConfig, StrPath, read_json_object
 from fedgrove.errors import InvalidInput
 from fedgrove.rounds import Keep, as_id
-from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, SignInLink
+from fedgrove_schema.accounts import Account, ApiKey, IssuedKey, SignInLink, login_of
 from fedgrove_schema.events import RunStatus
 from fedgrove_schema.layout import Array
 from fedgrove_schema.leaf_api import Run
@@ -94,8 +93,8 @@ class Operator:
     ) -> RoleChange:
         """Give an account a role. `was` is the one that it had, or "none" to add it."""
         path, body = f"/trees/{as_id(tree_id)}/members", {"name": account_name, "role": role}
-        roles = {_login(member.name): member.role for member in self.members(tree_id)}
-        found = {"was": roles.get(_login(account_name), "none")}
+        roles = {login_of(member.name): member.role for member in self.members(tree_id)}
+        found = {"was": roles.get(login_of(account_name), "none")}
         call = change(partial(_with_conditions, path, body), {"was": was}, found)
         return self._transport.data(call, RoleChange)
 
@@ -263,6 +262,11 @@ class Operator:
         call = Call.json("PATCH", self._of(account_id), {"is_admin": is_admin}, repeatable=False)
         return self._transport.data(call, Account)
 
+    def set_subject(self, account_id: Id, subject: str | None) -> Account:
+        """Say who may sign in to an account through single sign-on. None is nobody."""
+        call = Call.json("PUT", f"{self._of(account_id)}/subject", {"subject": subject or ""})
+        return self._transport.data(call, Account)
+
     def delete_account(self, account_id: Id) -> None:
         self._delete(self._of(account_id))
 
@@ -322,11 +326,6 @@ def _creation(path: str, **body: object) -> Call:
 
 def _with_conditions(path: str, body: Json, conditions: Conditions) -> Call:
     return Call.json("PUT", path, {**body, **conditions})
-
-
-def _login(name: str) -> str:
-    """Spell an account's name as the server does when it compares two."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def _result(branch_id: Id, aggregation_id: Id) -> Call:

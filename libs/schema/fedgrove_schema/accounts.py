@@ -1,5 +1,6 @@
 """Operators' accounts and their keys."""
 
+import unicodedata
 from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
@@ -85,3 +86,8 @@ class ApiKey(Model):
 
 class IssuedKey(ApiKey):
     api_key: str = Field(repr=False, description="Shown once; only its hash is kept.")
+
+
+def login_of(name: str) -> str:
+    """Return an account's name as two are compared: in one letter case and one spelling."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -14,7 +14,7 @@ from fedgrove_backend.db.pool import Queryable, one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
 from fedgrove_backend.settings import Settings
-from fedgrove_schema.accounts import Account, AdminChange, NewAccount, NewPassword
+from fedgrove_schema.accounts import Account, AdminChange, NewAccount, NewPassword, login_of
 from fedgrove_schema.problems import Conflict, NotFound
 
 #: The rows of `members`, as `own`, that make `operators` a tree's only owner.
@@ -111,7 +111,7 @@ async def create(database: Queryable, new: NewAccount) -> Account:
         INSERT INTO operators (name, login, is_admin) VALUES ($1, $2, $3)
         ON CONFLICT DO NOTHING RETURNING {_COLUMNS}
         """,
-        *(new.name, passwords.login_of(new.name), new.is_admin),
+        *(new.name, login_of(new.name), new.is_admin),
     )
     if row is None:
         raise Conflict(f"There is already an account {new.name!r}; choose another name.")

@@ -13,6 +13,7 @@ from fedgrove_api.auth import throttle
 from fedgrove_backend.backend import Backend
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_backend.settings import Settings
+from fedgrove_schema.accounts import login_of
 from fedgrove_schema.problems import Forbidden
 
 _ARGON2 = PasswordHasher(parallelism=1)
@@ -20,10 +21,6 @@ _ARGON2 = PasswordHasher(parallelism=1)
 _HASHING = ThreadPoolExecutor(1, "argon2")
 #: A hospital's staff share an address, so an address gets this many times a name's attempts.
 _NAMES_PER_ADDRESS = 10
-
-
-def login_of(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def require_enabled(settings: Settings) -> None:

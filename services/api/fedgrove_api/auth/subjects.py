@@ -7,12 +7,11 @@ from asyncpg import UniqueViolationError
 
 from fedgrove_api.auth import accounts
 from fedgrove_api.auth.accounts import AccountAccess
-from fedgrove_api.auth.passwords import login_of
 from fedgrove_api.auth.provider import Identity
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
 from fedgrove_backend.settings import Settings
-from fedgrove_schema.accounts import Account, SubjectChange
+from fedgrove_schema.accounts import Account, SubjectChange, login_of
 from fedgrove_schema.problems import Conflict
 
 #: This leaves room in an account's name for a suffix.

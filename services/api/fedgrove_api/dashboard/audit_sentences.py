@@ -28,6 +28,7 @@ FAMILIES = {
 _SENTENCES = {
     "account.created": "Created the account {account}",
     "account.deleted": "Deleted the account {account}",
+    "account.disconnected": "Disconnected {account} from single sign-on",
     "account.link_created": "Made a sign-in link for {account}",
     "account.password_set": "Set the password of {account}",
     "account.signed_in": "Signed in by {by}",
@@ -72,7 +73,10 @@ def sentence(entry: AuditEntry) -> str:
         return f"An upload from {detail['name']} {_FATES[entry.type]}{times}"
     if entry.type == "account.changed":
         made = "Made {} an admin" if detail["is_admin"] else "Took admin rights away from {}"
-        return made.format(detail["account"])
+        why = ", as their groups at the provider say" if detail.get("by_group") else ""
+        return made.format(detail["account"]) + why
+    if entry.type == "account.created" and "group" in detail:
+        return f"Created the account {detail['account']}, for a member of {detail['group']}"
     if entry.type == "account.created" and detail.get("is_admin"):
         return f"Created the account {detail['account']}, as an admin"
     if detail.get("account_deleted"):

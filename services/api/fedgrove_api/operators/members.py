@@ -6,12 +6,12 @@ from uuid import UUID
 from fastapi import Query
 
 from fedgrove_api.auth.access import CurrentOperator, Grant, OwnTree, operator_router
-from fedgrove_api.auth.passwords import login_of
 from fedgrove_api.context import CurrentBackend
 from fedgrove_api.queries.trees import members_of
 from fedgrove_backend.db.pool import one_row
 from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
+from fedgrove_schema.accounts import login_of
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.members import Member, Membership, Role, RoleChange, Standing
 from fedgrove_schema.problems import Conflict, Invalid, NotFound
