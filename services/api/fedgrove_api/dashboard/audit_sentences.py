@@ -26,6 +26,8 @@ FAMILIES = {
 }
 
 _SENTENCES = {
+    "account.confirmed": "Confirmed who they are, by {by}",
+    "account.connected": "Connected {account} to single sign-on",
     "account.created": "Created the account {account}",
     "account.deleted": "Deleted the account {account}",
     "account.disconnected": "Disconnected {account} from single sign-on",
