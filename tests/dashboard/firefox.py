@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 from selenium import webdriver
-from selenium.common import WebDriverException
+from selenium.common import TimeoutException, WebDriverException
+from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.deploy.tools import tool
@@ -21,7 +22,11 @@ class Window:
 
     def until(self, step, what):
         waiting = WebDriverWait(self.driver, _PATIENCE_S, 0.05, [WebDriverException])
-        return waiting.until(lambda _: step(), what)
+        try:
+            return waiting.until(lambda _: step(), what)
+        except TimeoutException as timeout:
+            shown = self.driver.find_element("css selector", "body").text
+            raise AssertionError(f"{what}, at {self.driver.current_url}:\n{shown}") from timeout
 
     def _shown(self, by, query):
         scope = self.driver.find_elements("css selector", "dialog[open]") or [self.driver]
@@ -31,7 +36,8 @@ class Window:
         def step():
             if self.driver.execute_script("return document.readyState") != "complete":
                 return False
-            found = self._shown(by, query)
+            # A button takes no press for a moment after its meaning has changed.
+            found = [e for e in self._shown(by, query) if not e.get_attribute("aria-disabled")]
             return bool(found) and (action(found[0]) or True)
 
         self.until(step, f"nothing shows for {query}")
@@ -45,6 +51,15 @@ class Window:
 
     def fill(self, css, text):
         self._act("css selector", css, lambda element: element.clear() or element.send_keys(text))
+
+    def keys(self, css, keys):
+        self._act("css selector", css, lambda element: element.send_keys(keys))
+
+    def choose(self, css, text):
+        self._act("css selector", css, lambda element: Select(element).select_by_visible_text(text))
+
+    def value(self, css):
+        return self.driver.find_element("css selector", css).get_attribute("value")
 
     def expect(self, css, text):
         """Return the whole text of the element that comes to hold this text."""

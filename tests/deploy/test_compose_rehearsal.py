@@ -1,7 +1,6 @@
 """The compose file's services, run as plain processes behind its gateway."""
 
 import json
-import re
 import ssl
 import subprocess
 import uuid
@@ -11,7 +10,8 @@ import numpy as np
 import pytest
 
 from fedgrove import APIConfig, Client, RunBlocked
-from fedgrove_api.auth.sessions import CSRF_HEADER
+from tests.dashboard.firefox import firefox
+from tests.dashboard.firefox_journey import walk
 from tests.deploy.tools import output
 from tests.deploy.training import connect, make_branch, train_through_restarts
 from tests.support.federation import failure
@@ -42,18 +42,13 @@ def test_both_clients_train_while_every_replica_is_replaced(compose, tmp_path):
     train_through_restarts(compose, tmp_path)
 
 
-def test_an_operator_signs_in_to_the_dashboard(compose):
-    with connect(compose) as operator:
-        page, _, token = operator.sign_in_link().url.partition("#")
-    trusted = ssl.create_default_context(cafile=compose.ca)
-    with httpx.Client(base_url=compose.access.url, verify=trusted, trust_env=False) as browser:
-        headers = {CSRF_HEADER: re.search("[0-9a-f]{64}", browser.get(page, timeout=60).text)[0]}
-        signed_in = browser.post(page, json={"token": token}, headers=headers, timeout=60)
-        assert "Secure" in signed_in.headers["Set-Cookie"]
-        home = browser.get("/", timeout=60)
-        assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', home.text)
-        assert (home.status_code, bool(assets)) == (200, True)
-        assert all(browser.get(asset, timeout=60).is_success for asset in assets)
+def test_the_dashboard_works_in_a_browser_through_the_gateway(compose, tmp_path):
+    # The SDK checks the gateway's certificate, whose CA the browser does not know.
+    with connect(compose) as operator, firefox(tmp_path, any_certificate=True) as window:
+        walk(window, operator, compose.ca)
+        (cookie,) = window.driver.get_cookies()
+    assert cookie["name"].startswith("__Host-")
+    assert (cookie["secure"], cookie["httpOnly"]) == (True, True)
 
 
 def test_a_large_upload_hears_why_it_was_turned_away(compose):

@@ -68,7 +68,7 @@ function drawTable(listed) {
 function drawBar() {
   const changes = rows.filter((row) => row.unsaved).length;
   bar.hidden = changes === 0;
-  byId("saved").textContent = rows.length && !changes ? "All changes saved." : "";
+  byId("saved").textContent = !changes && rows.some((row) => row.saved) ? "All changes saved." : "";
   byId("save").textContent = `Save ${counted(changes, "change")}`;
   byId("save").classList.toggle("primary", isRunning());
   byId("save-and-start").hidden = isRunning();
