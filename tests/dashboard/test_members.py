@@ -63,3 +63,13 @@ def test_the_page_reports_what_became_of_each_member(window, stack):
     colleague.joins(tree_id, "owner")
     owner.joins(tree_id, "viewer")
     expect(page.get_by_role("button", name=re.compile("Add member|Change|Remove"))).to_have_count(0)
+
+
+def test_trees_that_two_people_named_alike_are_told_apart(window, stack):
+    mine, theirs = Person(stack.access), Person(stack.access)
+    for person in (mine, theirs):
+        tree = data(person.http.post("/trees", json={"name": "study"}), 201)
+    page = window(mine.joins(tree["id"], "viewer"))
+    expect(page.locator("main h2")).to_have_text(
+        [f"study Viewer created by {theirs.name}", "study Owner"]
+    )

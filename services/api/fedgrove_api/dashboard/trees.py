@@ -22,8 +22,12 @@ _TREES_A_PAGE = 20
 async def home(visit: SignedIn, before: UUID | None = None) -> Response:
     found = await page_of_trees(visit.backend.pool, visit.caller.id, _TREES_A_PAGE + 1, before)
     shown = found[:_TREES_A_PAGE]
+    # Two people may each have given a tree the same name.
+    query = "SELECT id, name FROM operators WHERE id = ANY($1)"
+    others = await visit.backend.pool.fetch(query, {t.owner_id for t in shown} - {visit.caller.id})
     return await visit.render(
         "home.html",
+        creators={row[0]: row[1] for row in others},
         trees=shown,
         branches=await _branches(visit.backend.pool, [tree.id for tree in shown]),
         before=before,
