@@ -1,12 +1,18 @@
 """Accounts, keys, roles and the audit log."""
 
+import asyncio
 import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
+import asyncpg
 import pytest
 
 from fedgrove import Operator, ServerError, Unauthorized
+from fedgrove_api.auth import accounts
+from fedgrove_api.auth.callers import Caller
+from fedgrove_backend.events.outbox import Transaction
+from fedgrove_schema.problems import Conflict
 from tests.support.accounts import PASSWORD
 from tests.support.federation import data, failure, in_parallel
 from tests.support.servers import sql
@@ -171,3 +177,23 @@ def test_the_commands_manage_accounts_keys_roles_and_tokens(cli, federation, tmp
     assert "Add --yes" in cli.error("branch", "delete", branch.id)
     cli("branch", "delete", branch.id, "--yes")
     failure(branch.http.get(branch.path), 404)
+
+
+def test_the_last_admin_who_depends_on_no_group_stays(stack, person, operator):
+    last, by_group = operator.account(), person(admin=True)
+
+    async def delete_the_last():
+        connection = await asyncpg.connect(stack.running.settings["FEDGROVE_DATABASE_URL"])
+        try:
+            await connection.execute("BEGIN")  # It never commits, as other tests share the admins.
+            query = "UPDATE operators SET admin_by_group = true WHERE is_admin AND id <> $1"
+            await connection.execute(query, last.id)
+            caller = Caller(uuid.UUID(by_group.id), by_group.name, is_admin=True)
+            await accounts.delete(
+                Transaction(connection), accounts.AccountAccess(last, caller), None
+            )
+        finally:
+            await connection.close()
+
+    with pytest.raises(Conflict, match="only admin whose rights do not depend on a group"):
+        asyncio.run(delete_the_last())

@@ -10,6 +10,9 @@ from playwright.sync_api import expect
 from tests.support.accounts import PASSWORD
 from tests.support.federation import data, npz
 
+#: A hidden page is not updated, so no part of it is replaced while a test is looking.
+HOLD_STILL = "Object.defineProperty(document, 'hidden', { value: true })"
+
 
 def press(scope, name):
     scope.get_by_role("button", name=name, exact=True).click()

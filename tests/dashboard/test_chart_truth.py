@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from benchmarks.dashboard import HISTORY
 from tests.dashboard.steps import press, report
-from tests.dashboard.stored import sql
 from tests.support.federation import data, npz
+from tests.support.servers import sql
 from tests.support.waiting import eventually
 
 PHONE = {"width": 375, "height": 740}
@@ -202,3 +202,22 @@ def test_values_are_read_by_keyboard_and_by_touch_on_a_phone(window, federation,
     short = page.locator("#uploads .label", has_text="site-0").bounding_box()
     assert short["height"] < 30
     assert page.get_by_role("cell", name="first").bounding_box()["x"] < PHONE["width"] / 2
+
+
+def test_a_chart_says_who_never_reports_and_when_reports_are_too_many(
+    window, federation, member, stack
+):
+    branch = federation(4)
+    result_id = train(branch, {"accuracy": 0.7}, {"accuracy": 0.8}, {"accuracy": 0.9})
+    page = window(member(branch), branch.path)
+    accuracy = chart(page, "accuracy (test)")
+    expect(accuracy.locator(".latest")).to_have_text("Latest: 0.8")
+    expect(accuracy.locator(".cautions")).to_have_text("Never reported by site-3.")
+    again = """
+        INSERT INTO metrics (branch_id, leaf_id, lane_id, mode, data)
+        SELECT branch_id, leaf_id, lane_id, mode, data FROM metrics, generate_series(1, 4001)
+        WHERE lane_id = $1
+    """
+    sql(stack, again, result_id)
+    expect(page.locator("#chart-notes")).to_contain_text("too many reports")
+    expect(accuracy.locator(".legend")).to_contain_text("Range of the leaves")

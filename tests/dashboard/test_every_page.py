@@ -5,15 +5,13 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.dashboard.site import MARKUP, Site
-from tests.dashboard.steps import dialog, fields, press
+from tests.dashboard.steps import HOLD_STILL, dialog, fields, press
 from tests.support.federation import data
 
 AXE = Axe()
 PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 720}
 #: The rules of axe that colours and width can break.
 BY_LOOKS = ["color-contrast", "link-in-text-block", "scrollable-region-focusable", "target-size"]
-#: A hidden page is not updated, so no part of it is replaced while axe is looking.
-HOLD_STILL = "Object.defineProperty(document, 'hidden', { value: true })"
 
 
 @pytest.fixture(scope="module")

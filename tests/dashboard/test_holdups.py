@@ -46,11 +46,12 @@ def test_a_rejected_upload_shows_with_its_cause_until_it_is_corrected(
     expect(holdup(page, "rejected")).to_contain_text(
         re.compile(r"The last upload from site-1 was rejected\s+3 times")
     )
-    expect(page.locator("#awaited li")).to_have_text(["site-1upload rejected"])
-    expect(page.get_by_text("cannot go on with one site")).to_be_visible()
+    expect(page.locator("#awaited li")).to_have_text(["site-1upload rejected, connected"])
+    expect(page.get_by_text("cannot go on without that site")).to_be_visible()
 
     (found,) = branch.get("/run")["holdups"]
-    expect(holdup(page, "rejected").locator("dd")).to_have_text([found["cause"], found["remedy"]])
+    shown = [found["cause"], found["remedy"].replace("`", "")]
+    expect(holdup(page, "rejected").locator("dd")).to_have_text(shown)
     status, entries = cli("run", "status", branch.name), branch.get("/audit", type="upload")
     assert f"site-1 was rejected, 3 times.\n  Cause: {found['cause']}\n" in status
     assert [(entry["code"], entry["count"]) for entry in entries] == [
@@ -137,10 +138,10 @@ def test_a_round_that_is_being_combined_waits_for_no_site(window, federation, me
 def test_a_rotated_leaf_is_not_connected_until_it_uses_its_new_file(window, federation, member):
     branch = federation(2)
     leaf, path = branch.leaves[0], f"{branch.path}/leaves/{branch.leaves[0].id}/token"
-    data(leaf.http.get("/progress"))
+    failure(leaf.post(b"no archive"), 422)
     page = window(member(branch), f"{branch.path}/leaves")
     state = page.get_by_role("row", name="site-0").get_by_role("cell").first
-    expect(state).to_have_text("Connected")
+    expect(state).to_contain_text("Connected")
     press(page, "Rotate site-0")
     rotated = Leaf(data(branch.http.post(path), 201))  # A colleague is quicker.
     press(dialog(page), "Rotate")
@@ -150,7 +151,7 @@ def test_a_rotated_leaf_is_not_connected_until_it_uses_its_new_file(window, fede
     expect(holdup(page, "absent").filter(has_text="site-0")).to_contain_text("token was rotated")
     data(rotated.http.get("/progress"))
     open_tab(page, "Leaves")
-    expect(state).to_have_text("Connected")
+    expect(state).to_contain_text("Connected")
 
 
 def test_the_pasted_scripts_end_though_the_quorum_is_below_the_leaves(
@@ -158,8 +159,26 @@ def test_the_pasted_scripts_end_though_the_quorum_is_below_the_leaves(
 ):
     branch = federation(0, files_per_aggregation=2, start=False)
     page = window(member(branch), f"{branch.path}/leaves")
-    files, scripts = zip(*(add_leaf(page, name, tmp_path) for name in "abc"), strict=True)
+    files, scripts = zip(
+        *(add_leaf(page, name, tmp_path) for name in ("St Mary", "St-Mary", "c")), strict=True
+    )
+    assert len(set(files)) == 3
     for_any_site = page.locator("#any-script").text_content()
     given_a_file = f"import sys; sys.argv.append({files[2].name!r})\n{for_any_site}"
     branch.set_run("start")
     assert len(set(run_as_pasted([*scripts[:2], given_a_file], tmp_path))) == 1
+
+
+def test_waiting_for_every_leaf_removes_a_deadline_that_would_not(window, federation, member):
+    branch = federation(3, files_per_aggregation=2, round_deadline_s=1, min_files=2)
+    *quick, cautious = branch.leaves
+    failure(cautious.post(MODEL, fedgrove={"min_sites": 3}), 422)
+    page = window(member(branch), branch.path)
+    expect(holdup(page, "rejected")).to_contain_text("Raise the quorum")
+    press(page, "Wait for every leaf")
+    press(dialog(page), "Remove it and wait")
+    expect(page.locator(".tally")).to_have_text("0 of 3 uploads")
+    assert "round_deadline_s" not in branch.get()["service"]
+    for leaf in quick:
+        leaf.upload(MODEL)
+    cautious.result(cautious.upload(MODEL, fedgrove={"min_sites": 3}))

@@ -70,6 +70,6 @@ def test_trees_that_two_people_named_alike_are_told_apart(window, stack):
     for person in (mine, theirs):
         tree = data(person.http.post("/trees", json={"name": "study"}), 201)
     page = window(mine.joins(tree["id"], "viewer"))
-    expect(page.locator("main h2")).to_have_text(
+    expect(page.locator(".card h2")).to_have_text(
         [f"study Viewer created by {theirs.name}", "study Owner"]
     )

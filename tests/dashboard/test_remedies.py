@@ -1,13 +1,14 @@
 """A refusal's banner names the sites that differ, and its advice works the first time."""
 
 import json
+import re
 
 import numpy as np
 from playwright.sync_api import expect
 
 from fedgrove_aggregation.bundles import field_names
-from tests.dashboard.steps import expect_toast, fields, press
-from tests.support.federation import in_parallel, npz
+from tests.dashboard.steps import HOLD_STILL, expect_toast, fields, press
+from tests.support.federation import data, in_parallel, npz
 from tests.support.servers import sql
 
 WITHOUT, WITH = fields("n"), fields("n", *field_names("age"))
@@ -49,6 +50,25 @@ def test_each_way_out_of_a_missing_column_is_one_action(window, federation, memb
     expect(banner.locator("summary")).to_contain_text("no leaf sent an assigned field")
     expect(banner.locator(".at-fault")).to_have_count(0)
     press(banner, "Remove 1 operation and start")
+    expect(page.locator("h1")).to_contain_text("Running")
+    assert branch.round(WITHOUT, WITHOUT, WITHOUT) == {"n": 3}
+
+
+def test_a_way_out_is_refused_once_a_colleague_has_taken_the_other(window, federation, member):
+    branch = federation(3, current="per-field", field_primitives={"n": "sum"})
+    branch.refusal(WITH, WITHOUT, WITHOUT)
+    page = window(member(branch, "operator"))
+    page.add_init_script(HOLD_STILL)
+    page.goto(branch.path)
+    operations = {field["name"]: field["suggested"] or "sum" for field in branch.get("/fields")}
+    data(branch.http.put(f"{branch.path}/field-primitives", json={"field_primitives": operations}))
+    press(page.locator("#refusal"), "Start the run")
+    expect(page.locator("#toast")).to_have_attribute("data-last", re.compile("Someone else has"))
+    assert branch.get()["run_status"] == "pause"
+    assert (
+        "remove the operations that have since been" in branch.get("/run")["holdups"][0]["remedy"]
+    )
+    press(page.locator("#refusal"), "Remove 6 operations and start")
     expect(page.locator("h1")).to_contain_text("Running")
     assert branch.round(WITHOUT, WITHOUT, WITHOUT) == {"n": 3}
 

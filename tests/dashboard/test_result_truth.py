@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 from fedgrove.analytics.bundles import bundle
 from fedgrove_aggregation.bundles import suggested_operation
 from tests.dashboard.steps import dialog, expect_toast, fields, press
-from tests.dashboard.stored import sql
 from tests.support.federation import data, npz
+from tests.support.servers import sql
 
 
 def test_a_result_keeps_its_digits_and_names_and_outlasts_refusals(window, federation, member):

@@ -125,9 +125,12 @@ def test_groups_give_an_account_and_admin_rights_and_take_them_back(
     changes = (each.model_extra for each in operator.server_audit("account.changed"))
     assert [each["is_admin"] for each in changes if each["account"] == name] == [False, True]
 
-    operator.set_admin(account.id, True)
+    provider.person(subject, groups=["chiefs"])
     sign_on(page, subject)
-    assert account_of(operator, subject).is_admin  # No group gave it.
+    operator.set_admin(account.id, True)
+    provider.person(subject, groups=["staff"])
+    sign_on(page, subject)
+    assert account_of(operator, subject).is_admin  # An admin has confirmed what the group gave.
 
     provider.person(subject, groups=[])
     visitor = Visitor(server)
@@ -144,7 +147,11 @@ def test_a_name_or_an_address_opens_no_account_and_an_admin_can_admit(
     subject = provider.person(**claims)
     page = window(subject)
     expect(page.locator("#subject")).to_have_text(subject)
+    expect(page.get_by_text("has no claim groups")).to_be_visible()
     assert faults_of(page) == []
+    page.get_by_role("link", name="Use another identity").click()
+    page.locator("#subject-input").wait_for()
+    assert provider.asked["prompt"] == "login"
     assert subject not in [each.subject for each in operator.accounts()]
     for name in (maria.name.upper(), "admin"):
         namesake = provider.person(**claims | {"preferred_username": name}, groups=["staff"])

@@ -1,6 +1,7 @@
 """What operators are told of uploads that count in no round, and how they change the quorum."""
 
 import numpy as np
+import pytest
 
 from tests.support.federation import data, failure, in_parallel, npz
 from tests.support.servers import sql
@@ -73,10 +74,64 @@ def test_the_quorum_is_changed_once_and_never_below_what_the_sites_allow(federat
         assert failure(set_quorum(branch, quorum), 409)["code"] == "too_few_sites"
     others[1].upload(MODEL)
     assert branch.get("/run")["way_on"] == {"without": ["site-3"], "quorum": 3}
-    for seen in ({"was": 5}, {"run_number": 2}):
+    for seen in ({"was": 5}, {"run_number": 2}, {"rounds_closed": 1}):
         assert failure(set_quorum(branch, 3, **seen), 409)["code"] == "changed_meanwhile"
     for _ in range(2):
-        assert data(set_quorum(branch, 3, was=4, run_number=1))["service"]["min_files"] == 3
+        assert "min_files" not in data(set_quorum(branch, 3, was=4, run_number=1))["service"]
     assert cautious.result(file_id)["layer_0"].tolist() == [1, 1]
     assert len(branch.get("/audit", type="branch.quorum_changed")) == 1
     assert data(set_quorum(branch, "all"))["service"]["files_per_aggregation"] == 4
+
+
+def wait_an_hour(stack, branch):
+    query = "UPDATE lanes SET opened_at = now() - interval '1 h' WHERE branch_id = $1"
+    sql(stack, query, branch.id)
+
+
+def test_going_on_is_offered_without_a_few_slow_sites_and_never_too_soon(federation, stack):
+    branch = federation(5)
+    for leaf in branch.leaves:
+        data(leaf.http.get("/progress"))
+    for leaf in branch.leaves[:2]:
+        leaf.upload(MODEL)
+    assert branch.get("/run")["way_on"] is None
+    wait_an_hour(stack, branch)
+    assert branch.get("/run")["way_on"] is None  # Most sites are still training.
+    for leaf in branch.leaves[2:4]:
+        leaf.upload(MODEL)
+    assert branch.get("/run")["way_on"] == {"without": ["site-4"], "quorum": 4}
+
+
+@pytest.mark.parametrize(
+    ("service", "weightings", "why"),
+    [
+        ({"current": "trimmed-mean", "trim_fraction": 0.25}, [1, 1, 1], "cuts nothing"),
+        ({}, [0, 1], "a quorum of 3 or more"),
+    ],
+)
+def test_no_quorum_is_advised_or_taken_that_spoils_the_round(federation, service, weightings, why):
+    branch = federation(len(weightings) + 1, **service)
+    for leaf, weighting in zip(branch.leaves, weightings, strict=False):
+        leaf.upload(npz(np.ones(2), weighting=weighting))
+    assert branch.get("/run")["way_on"] is None
+    assert why in failure(set_quorum(branch, len(weightings)), 409)["error"]
+
+
+def test_a_run_to_which_no_site_comes_is_in_the_audit_log(federation, stack):
+    branch = federation(2)
+    sql(
+        stack,
+        "UPDATE events SET created_at = now() - interval '1 h' WHERE branch_id = $1",
+        branch.id,
+    )
+    (entry,) = eventually(lambda: branch.get("/audit", type="round.held_up"))
+    assert entry["headline"] == "site-0 and site-1 are not connected"
+
+
+def test_a_deadline_that_a_sites_floor_holds_off_is_explained(federation, stack):
+    branch = federation(3, round_deadline_s=100, min_files=2)
+    branch.leaves[0].upload(MODEL, fedgrove={"min_sites": 3})
+    branch.leaves[1].upload(MODEL)
+    wait_an_hour(stack, branch)
+    assert holdups(branch) == [("too_few", ["site-2"])]
+    assert "at least 3 sites" in branch.get("/run")["holdups"][-1]["cause"]

@@ -77,6 +77,10 @@ def admin(
     operator, found = _open_account(data_dir, name)
     operator.set_admin(found.id, not remove)
     typer.echo(f"{cell(found.name)} is {'not ' if remove else ''}an admin.")
+    if remove and found.admin_by_group:
+        warn(
+            "take them out of the provider's group too, or their next sign-in makes them one again."
+        )
 
 
 @accounts.command("connect")

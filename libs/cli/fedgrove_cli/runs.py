@@ -90,6 +90,8 @@ def quorum(
     if not uploads.isdecimal() and uploads.lower() != "all":
         fail(f'The quorum must be a whole number or "all", not {uploads!r}.')
     changed = operator.set_quorum(found.id, int(uploads) if uploads.isdecimal() else "all")
+    if getattr(found.service, "min_files", None) != getattr(changed.service, "min_files", None):
+        warn("the deadline is removed, because its min_files was above this quorum.")
     report(
         changed, as_json, f"A round closes with {changed.service.files_per_aggregation} uploads."
     )

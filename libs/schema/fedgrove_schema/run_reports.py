@@ -14,7 +14,8 @@ from fedgrove_schema.services import Quorum
 class Holdup(Model):
     """Something that stops a round, or that keeps a site out of it."""
 
-    kind: Literal["lost", "combining", "rejected", "expired", "absent", "left_out"]
+    kind: Literal["lost", "combining", "rejected", "expired", "absent", "too_few", "left_out"]
+    code: str | None = Field(None, description="For a rejection, the code that the site was told.")
     sites: list[str] = Field(description="The names of the leaves that it concerns.")
     headline: str
     cause: str
@@ -41,6 +42,8 @@ class WayOn(Model):
 class RunReport(Run):
     uploaded: int = Field(description="How many uploads count in the open round.")
     needed: int
+    opened_at: datetime | None = Field(description="When the open round had its first upload.")
+    rounds_closed: int = Field(description="How many rounds of all the branch's runs have closed.")
     waiting_for: list[str] = Field(description="The leaves whose uploads the open round awaits.")
     away: list[str] = Field(description="Those of them that are not connected.")
     combining: Combining | None
@@ -55,6 +58,12 @@ class RunReport(Run):
 
 
 class QuorumChange(Request):
+    """The new quorum, and optionally the state as last read. If that has moved, 409."""
+
     files_per_aggregation: Quorum | Literal["all"]
-    was: int | None = Field(None, description="The quorum as last read. If it has moved, 409.")
-    run_number: int | None = Field(None, description="The run as last read. If it has moved, 409.")
+    no_deadline: bool = Field(
+        False, description="Also removes a deadline, which closes rounds early."
+    )
+    was: int | None = Field(None, description="The quorum.")
+    run_number: int | None = None
+    rounds_closed: int | None = None

@@ -83,6 +83,27 @@ async def on_lanes(
     return found
 
 
+async def exceed(
+    database: Queryable,
+    lane_ids: Collection[UUID],
+    leaf_ids: Collection[UUID],
+    most_reports: int,
+    most_bytes: int,
+) -> bool:
+    """Return whether these leaves' reports on these lanes are too many or too long to read."""
+    return bool(lane_ids) and await database.fetchval(
+        """
+        SELECT count(*) > $3 OR coalesce(sum(bytes), 0) > $4 FROM (
+            SELECT bytes FROM unnest($1::uuid[]) AS lane, LATERAL (
+                SELECT pg_column_size(data) AS bytes FROM metrics
+                WHERE lane_id = lane AND leaf_id = ANY($2) OFFSET 0
+            ) AS report LIMIT $3::bigint + 1
+        ) AS first
+        """,
+        *(list(lane_ids), list(leaf_ids), most_reports, most_bytes),
+    )
+
+
 def _batches(rows: Sequence[Any]) -> Iterator[list[Any]]:
     """Split the rows before each large report."""
     batch: list[Any] = []

@@ -19,9 +19,16 @@ type Kind = Literal["rejected", "left_out", "expired"]
 
 _MOST_CHARACTERS = 1000
 _FROM_THE_MODEL = (
-    "A script that starts in mid-run must first fetch the run's model, with client.latest(), or "
-    "its update is left out."
+    "A script that starts again must carry on from the run's newest model, which `client.latest()` "
+    "returns. The branchkey client has no such call, and its update counts whatever it was trained "
+    "on: have it load the last result that it downloaded, or else stop the run first."
 )
+#: The remedies of the rejections that an operator, and not the site, can cure.
+_FOR_OPERATORS = {
+    "too_few_sites": "Raise the quorum to the site's min_sites or above",
+    "branch_full": "Delete results, or raise FEDGROVE_MAX_BRANCH_BYTES on the server",
+    "too_large": "Have the site send less, or raise that limit on the server",
+}
 
 
 class Setback(NamedTuple):
@@ -44,6 +51,8 @@ def rejection(branch: BranchState, problem: Problem) -> Setback:
     # The message quotes names from the upload, which PostgreSQL may be unable to hold.
     cause = "".join(each if each.isprintable() else "?" for each in str(problem)[:_MOST_CHARACTERS])
     remedy = "Pass this on to the site, and have it upload again once it is corrected."
+    if problem.code in _FOR_OPERATORS:
+        remedy = f"{_FOR_OPERATORS[problem.code]}; then have the site upload again."
     if isinstance(branch.service, Learning) and branch.run.rounds:
         remedy += f" {_FROM_THE_MODEL}"
     return Setback("rejected", problem.code, cause, remedy)

@@ -154,4 +154,5 @@ def _mean(values: Sequence[float]) -> float:
     # Scaling by a power of two is exact, and keeps a sum of huge values from overflowing.
     scale = 2.0**64 if max(map(abs, values)) > 1e280 else 1.0
     mean = math.fsum(value / scale for value in values) / len(values) * scale
-    return min(max(mean, min(values)), max(values))
+    # The last digits are the noise of rounding, which would make 0.8 read 0.7999999999999999.
+    return min(max(float(f"{mean:.15g}"), min(values)), max(values))

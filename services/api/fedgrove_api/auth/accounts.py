@@ -121,12 +121,13 @@ async def create(database: Queryable, new: NewAccount) -> Account:
 async def set_admin(
     transaction: Transaction, managed: AccountAccess, change: AdminChange
 ) -> Account:
-    await _require_another_admin(transaction, managed)
+    await _require_another_admin(transaction, managed, is_leaving=not change.is_admin)
     account = await lock(transaction, managed.account.id)
     if change.was not in (None, account.is_admin):
         now = "already" if account.is_admin else "no longer"
         raise changed_meanwhile(f"{account.name} is {now} an admin")
-    if change.is_admin != account.is_admin:
+    # Rights that an admin confirms no longer depend on the group that gave them.
+    if change.is_admin != account.is_admin or account.admin_by_group:
         query = "UPDATE operators SET is_admin = $2, admin_by_group = false WHERE id = $1"
         await transaction.sql.execute(query, account.id, change.is_admin)
         await managed.audit(transaction, "account.changed", is_admin=change.is_admin)
@@ -135,7 +136,7 @@ async def set_admin(
 
 async def delete(transaction: Transaction, managed: AccountAccess, owned_alone: int | None) -> None:
     """`owned_alone` is how many trees the caller knows will be left without an owner."""
-    await _require_another_admin(transaction, managed)
+    await _require_another_admin(transaction, managed, is_leaving=True)
     # This is stronger than `lock`, and also keeps the account from being given a role meanwhile.
     sql, account_id = transaction.sql, managed.account.id
     await sql.execute("SELECT id FROM operators WHERE id = $1 FOR UPDATE", account_id)
@@ -176,13 +177,22 @@ async def set_password(
     await managed.audit(transaction, "account.password_set")
 
 
-async def _require_another_admin(transaction: Transaction, managed: AccountAccess) -> None:
+async def _require_another_admin(
+    transaction: Transaction, managed: AccountAccess, *, is_leaving: bool
+) -> None:
     """Lock the admins, and require that the caller is one and is not acting on themselves.
 
     One admin therefore always remains, even if two try to remove each other at once.
     """
-    query = "SELECT id FROM operators WHERE is_admin ORDER BY id FOR NO KEY UPDATE"
-    admins = {row[0] for row in await transaction.sql.fetch(query)}
+    query = "SELECT id, admin_by_group FROM operators WHERE is_admin ORDER BY id FOR NO KEY UPDATE"
+    admins = {row[0]: row[1] for row in await transaction.sql.fetch(query)}
     managed.caller._replace(is_admin=managed.caller.id in admins).require_admin()
     if managed.account.id == managed.caller.id:
         raise Conflict("You cannot do this to your own account; ask another admin.")
+    if is_leaving and [key for key, by_group in admins.items() if not by_group] == [
+        managed.account.id
+    ]:
+        raise Conflict(
+            "This is the only admin whose rights do not depend on a group at the provider; make "
+            "another account an admin first."
+        )

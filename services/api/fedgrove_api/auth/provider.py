@@ -45,7 +45,8 @@ class Identity(NamedTuple):
 
     issuer: str
     subject: str
-    groups: frozenset[str]
+    #: None if the token lacks the claim, which may be a slip in the settings.
+    groups: frozenset[str] | None
     #: What the provider calls the person. These may name a new account, and never find one.
     names: list[str]
     #: How long before the token the person last authenticated, by the provider's own clock.
@@ -94,7 +95,7 @@ def _identity(claims: Mapping[str, Any], groups_claim: str) -> Identity:
     return Identity(
         claims["iss"],
         claims["sub"],
-        frozenset(group for group in groups if isinstance(group, str)),
+        None if claimed is None else frozenset(group for group in groups if isinstance(group, str)),
         [name for name in names if isinstance(name, str)],
         claims["iat"] - claims["auth_time"] if claims.get("auth_time") else None,
     )

@@ -18,19 +18,25 @@ from fedgrove_schema.problems import Conflict
 _LONGEST_NAME = 180
 
 
+async def lock(transaction: Transaction, subject: str) -> None:
+    """Lock a subject, before any account. Two sign-ins at once must not make two accounts."""
+    await transaction.sql.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", subject)
+
+
 async def admit(transaction: Transaction, settings: Settings, identity: Identity) -> UUID | None:
     """Bring the person's account in line with their groups, and return it if they may come in."""
     sql = transaction.sql
     groups = (settings.oidc_admin_group, settings.oidc_user_group)
-    group = next((each for each in groups if each in identity.groups), None)
-    # Two first sign-ins at once must make one account.
-    await sql.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", identity.subject)
+    group = next((each for each in groups if each in (identity.groups or ())), None)
+    await lock(transaction, identity.subject)
     query = "SELECT id FROM operators WHERE issuer = $1 AND subject = $2 FOR NO KEY UPDATE"
     account_id = await sql.fetchval(query, identity.issuer, identity.subject)
     if account_id is None and group is None:
         return None
     account = await accounts.load(sql, account_id or await _create(transaction, identity, group))
-    await _follow_admin_group(transaction, account, settings.oidc_admin_group in identity.groups)
+    await _follow_admin_group(
+        transaction, account, settings.oidc_admin_group in (identity.groups or ())
+    )
     if account.admitted_by_group and group is None:
         await sql.execute("DELETE FROM sessions WHERE operator_id = $1", account.id)
         return None
@@ -41,6 +47,7 @@ async def assign(
     transaction: Transaction, managed: AccountAccess, issuer: str | None, change: SubjectChange
 ) -> Account:
     """Give an account a subject, or none. Its holder then needs no group to sign in."""
+    await lock(transaction, change.subject)
     account, subject = await accounts.lock(transaction, managed.account.id), change.subject or None
     if subject and not issuer:
         raise Conflict("This server has no single sign-on; set FEDGROVE_OIDC_ISSUER first.")

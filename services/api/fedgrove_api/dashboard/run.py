@@ -28,13 +28,6 @@ async def run(visit: AtBranch, view: Annotated[View, Query()]) -> Response:
         awaited=sorted(awaited, key=lambda leaf: (leaf.name not in fates, leaf.connected)),
         report=report,
         fates=fates,
-        opened_at=await pool.fetchval(
-            """
-            SELECT opened_at FROM lanes
-            WHERE branch_id = $1 AND status = 'open' AND isfinite(opened_at)
-            """,
-            branch.id,
-        ),
         rounds=latest,
         **await figures(visit, view, leaves),
     )

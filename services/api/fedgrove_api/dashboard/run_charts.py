@@ -20,8 +20,10 @@ from fedgrove_schema.operator_api import Leaf
 
 #: With more leaves than there are colours, a chart shows their range and not a line for each.
 _COLOURS = 8
-#: The leaves' own lines are drawn from their reports, and at most so many are read.
+#: The leaves' own lines are drawn from their reports, for at most so many rounds times leaves.
 _MOST_REPORTS = 3000
+#: A leaf may report on a round many times or at length, so what is read has its own limits.
+_MOST_ROWS, _MOST_BYTES = 4 * _MOST_REPORTS, 2 * 1024**2
 _A_PAGE, _RECENT_ROUNDS = 5, 50
 #: How long a page may spend on rounds that the sweeper has yet to summarise.
 _CATCH_UP_S = 0.3
@@ -79,15 +81,22 @@ async def run_charts(visit: BranchVisit, view: ChartView, leaves: list[Leaf]) ->
     styles = _styles(leaves, view.leaf) if columns else {}
     most_rounds = _MOST_REPORTS // max(len(styles), 1)
     has_lines = rounds.last - rounds.first < most_rounds
+    lanes = await _lanes(visit, run, rounds) if styles and has_lines else {}
+    is_busy = await reported.exceed(pool, lanes, styles, _MOST_ROWS, _MOST_BYTES)
     names = await reported.leaves_in_order(pool, branch_id)
-    lines = await _lines(visit, run, rounds, shown, styles if has_lines else {}, names)
+    lines = await _lines(visit, lanes, shown, styles if lanes and not is_busy else {}, names)
+
+    with_tokens = {leaf.id for leaf in leaves if not leaf.revoked}
+    active = sum(1 << place for place, leaf in enumerate(names) if leaf in with_tokens)
 
     def draw() -> list[Chart]:
         drawn = []
         for title, each in columns.items():
             # The summaries are discarded if a leaf is deleted between two of the reads.
             if (span := last.get(each[-1].last)) and (latest := span.metrics.get(title)):
-                trend = Trend(title, each, latest, metrics[title], lines[title], [*names.values()])
+                trend = Trend(
+                    title, each, latest, metrics[title], lines[title], [*names.values()], active
+                )
                 drawn.append(trends.metric_chart(trend, rounds))
         if spans and rounds.last in last:
             slowest = [span.slowest for span in spans]
@@ -106,6 +115,7 @@ async def run_charts(visit: BranchVisit, view: ChartView, leaves: list[Leaf]) ->
         "unreported": [title for title in shown if title not in columns],
         "cut_at": MOST_METRICS if whole and whole.is_cut else None,
         "lines_up_to": most_rounds if styles and not has_lines else None,
+        "is_busy": is_busy,
         "leaf_names": [leaf.name for leaf in leaves],
         "recent": _RECENT_ROUNDS,
     }
@@ -131,10 +141,21 @@ def _styles(leaves: list[Leaf], chosen: str) -> dict[UUID, str]:
     return styles if len(styles) <= _COLOURS else {}
 
 
+async def _lanes(visit: BranchVisit, run: int, rounds: RoundRange) -> dict[UUID, int]:
+    """Return these rounds' numbers, by their ids."""
+    rows = await visit.backend.pool.fetch(
+        """
+        SELECT id, round FROM lanes
+        WHERE branch_id = $1 AND run_number = $2 AND round BETWEEN $3 AND $4
+        """,
+        *(visit.branch.id, run, rounds.first, rounds.last),
+    )
+    return {row[0]: row[1] for row in rows}
+
+
 async def _lines(
     visit: BranchVisit,
-    run: int,
-    rounds: RoundRange,
+    lanes: Mapping[UUID, int],
     titles: list[str],
     styles: Mapping[UUID, str],
     names: Mapping[UUID, str],
@@ -142,18 +163,10 @@ async def _lines(
     """Return the lines of these leaves, for each metric."""
     if not styles:
         return {title: [] for title in titles}
-    pool, branch_id = visit.backend.pool, visit.branch.id
-    lanes = await pool.fetch(
-        """
-        SELECT id, round FROM lanes
-        WHERE branch_id = $1 AND run_number = $2 AND round BETWEEN $3 AND $4
-        """,
-        *(branch_id, run, rounds.first, rounds.last),
-    )
-    reports = await reported.on_lanes(pool, branch_id, [lane[0] for lane in lanes], styles)
+    reports = await reported.on_lanes(visit.backend.pool, visit.branch.id, lanes, styles)
 
     def values(title: str, place: int) -> dict[int, float]:
-        every = ((at, reports[lane_id].metrics.get(title, {})) for lane_id, at in lanes)
+        every = ((at, reports[lane_id].metrics.get(title, {})) for lane_id, at in lanes.items())
         return {at: by_leaf[place] for at, by_leaf in every if place in by_leaf}
 
     drawn = [(place, leaf) for place, leaf in enumerate(names) if leaf in styles]

@@ -32,10 +32,12 @@ ReturnUrl = Annotated[str, Depends(_return_url)]
 
 
 @router.get("/sign-in/provider")
-async def sign_in(page: AnyPage, return_url: ReturnUrl, wanted: NextPath) -> Response:
+async def sign_in(
+    page: AnyPage, return_url: ReturnUrl, wanted: NextPath, afresh: bool = False
+) -> Response:
     """Pages link here. The CSP's `form-action` would stop a form's redirect to the provider."""
     try:
-        return await _depart(page, return_url, "sign_in", wanted)
+        return await _depart(page, return_url, "sign_in", wanted, afresh)
     except Problem as problem:
         return await _explain(page, problem, "sign_in")
 
@@ -73,12 +75,14 @@ async def come_back(
         return await _explain(page, problem, attempt.purpose if attempt else "sign_in")
 
 
-async def _depart(page: Page, return_url: str, purpose: Purpose, next_path: str) -> Response:
+async def _depart(
+    page: Page, return_url: str, purpose: Purpose, next_path: str, afresh: bool = True
+) -> Response:
     backend, state = page.backend, new_token()
     await throttle.count(backend, _source(page), _UNFINISHED_PER_ADDRESS, "unfinished sign-ins")
     attempts = BrowserAttempts(page.request, backend)
     url = await provider.authorization_url(
-        backend.settings, return_url, attempts.challenge(state), afresh=purpose != "sign_in"
+        backend.settings, return_url, attempts.challenge(state), afresh=afresh
     )
     by_script = page.request.method == "POST"
     response = JSONResponse({"data": url}) if by_script else RedirectResponse(url, 303)
@@ -119,6 +123,7 @@ async def _connected(page: Page, attempt: Attempt, identity: Identity) -> Respon
     backend = page.backend
     caller = await sessions.signed_in(backend.pool, SessionCookie(page.request, backend))
     async with backend.outbox.transaction() as transaction:
+        await subjects.lock(transaction, identity.subject)
         account = await accounts.lock(transaction, caller.id)
         # Otherwise someone whom a group admitted could free their account from that group.
         if account.issuer == identity.issuer:
@@ -131,8 +136,17 @@ async def _connected(page: Page, attempt: Attempt, identity: Identity) -> Respon
 
 
 async def _turn_away(page: Page, identity: Identity) -> Response:
-    group = page.backend.settings.oidc_user_group
-    return await page.render("not_admitted.html", 403, identity=identity, group=group)
+    settings = page.backend.settings
+    needs_claim = identity.groups is None and (
+        settings.oidc_user_group or settings.oidc_admin_group
+    )
+    return await page.render(
+        "not_admitted.html",
+        403,
+        identity=identity,
+        group=settings.oidc_user_group,
+        missing_claim=needs_claim and settings.oidc_groups_claim,
+    )
 
 
 async def _explain(page: Page, problem: Problem, purpose: Purpose) -> Response:

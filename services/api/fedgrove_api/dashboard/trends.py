@@ -53,6 +53,8 @@ class Trend:
     lines: Sequence[LeafLine]
     #: The names of the leaves, by their places.
     names: Sequence[str]
+    #: The leaves that have a token, as a mask.
+    active: int = 0
 
     def named(self, leaves: int) -> str:
         found = (name for place, name in enumerate(self.names) if leaves >> place & 1)
@@ -166,6 +168,8 @@ def _cautions(trend: Trend, rounds: RoundRange) -> Iterator[tuple[str, str]]:
         yield "diverged", f"Not finite at {trend.named(whole.diverged)}, {_diverged_rounds(whole)}."
     if absent := trend.absent(latest):
         yield "partial", f"Round {latest.last:,} has no report from {trend.named(absent)}."
+    if silent := trend.active & ~whole.ever:
+        yield "silent", f"Never reported by {trend.named(silent)}."
     # The reports on the newest round may be on their way.
     if latest.last < rounds.last - 1:
         yield "old", f"Last reported for round {latest.last:,} of {rounds.last:,}."

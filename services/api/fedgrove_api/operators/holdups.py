@@ -2,9 +2,9 @@
 
 from fedgrove_api.auth.access import OwnBranch, operator_router
 from fedgrove_api.context import CurrentBackend
-from fedgrove_api.operators.quorums import follow_leaves
+from fedgrove_api.operators.quorums import follow_leaves, with_quorum
 from fedgrove_api.operators.saving import save_service, valid_service
-from fedgrove_api.queries import run_reports
+from fedgrove_api.queries import run_reports, waits
 from fedgrove_api.queries.branches import load_branch
 from fedgrove_api.queries.leaves import all_leaves
 from fedgrove_backend.db.pool import Queryable
@@ -14,9 +14,10 @@ from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Branch
 from fedgrove_schema.problems import Conflict
 from fedgrove_schema.run_reports import QuorumChange, RunReport
-from fedgrove_schema.services import EVERY_LEAF
 
 router = operator_router("/branches/{branch_id}")
+
+_DEADLINE = ("round_deadline_s", "min_files")
 
 
 @router.get("/run")
@@ -33,15 +34,17 @@ async def set_quorum(
     async with backend.outbox.transaction() as transaction:
         state = await branches.lock(transaction, branch.id)
         saved, wanted = state.service, body.files_per_aggregation
-        if wanted == (EVERY_LEAF if saved.every_leaf else saved.files_per_aggregation):
-            return Reply(data=await load_branch(transaction.sql, branch.id))
-        _require_as_seen(body, state)
         settings = saved.model_dump(exclude={"every_leaf"}) | {"files_per_aggregation": wanted}
+        # A deadline whose min_files is above the quorum would never close a round.
+        min_files = getattr(saved, "min_files", None) or 0
+        if body.no_deadline or (isinstance(wanted, int) and min_files > wanted):
+            settings = {name: value for name, value in settings.items() if name not in _DEADLINE}
+        changed = await with_quorum(transaction, branch.id, valid_service(settings))
+        if changed == saved:
+            return Reply(data=await load_branch(transaction.sql, branch.id))
+        await _require_as_seen(transaction.sql, body, state)
         if isinstance(wanted, int):
             await _require_enough(transaction.sql, state, wanted)
-            if "min_files" in settings:
-                settings["min_files"] = min(settings["min_files"], wanted)
-        changed = valid_service(settings)
         reply = await save_service(
             transaction,
             branch,
@@ -54,24 +57,22 @@ async def set_quorum(
     return reply
 
 
-def _require_as_seen(body: QuorumChange, state: BranchState) -> None:
+async def _require_as_seen(database: Queryable, body: QuorumChange, state: BranchState) -> None:
     quorum = state.service.files_per_aggregation
-    if body.was not in (None, quorum) or body.run_number not in (None, state.run_number):
-        raise Conflict(
-            f"The branch has moved on, to run {state.run_number} with a quorum of {quorum}, so "
-            "nothing was changed; look at it again.",
-            "changed_meanwhile",
-        )
+    closed = await database.fetchval("SELECT lanes_closed FROM branches WHERE id = $1", state.id)
+    for seen, now, news in [
+        (body.run_number, state.run_number, f"The branch has moved on to run {state.run_number}"),
+        (body.was, quorum, f"The quorum has become {quorum}"),
+        (body.rounds_closed, closed, "That round has closed"),
+    ]:
+        if seen not in (None, now):
+            raise Conflict(f"{news}, so nothing was changed; look again.", "changed_meanwhile")
 
 
 async def _require_enough(database: Queryable, state: BranchState, quorum: int) -> None:
-    """Refuse a quorum with which the open round would close, and then be refused."""
+    """Refuse a quorum with which the open round would close at once, and come to harm."""
     if state.run_status == "stop":
         return
     waiting = [leaf.id for leaf in await all_leaves(database, state.id) if leaf.uploaded]
-    if quorum < (fewest := await run_reports.fewest_sites(database, state.id, waiting)):
-        raise Conflict(
-            f"A result of fewer than {fewest} sites would give their values away, or go against a "
-            f"site's min_sites; choose a quorum of {fewest} or more.",
-            "too_few_sites",
-        )
+    if why := await waits.objection(database, state.id, state.service, quorum, waiting):
+        raise Conflict(why, "too_few_sites")

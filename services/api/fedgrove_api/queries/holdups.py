@@ -37,6 +37,7 @@ _GONE = (
 def of_setback(setback: Setback, sites: list[str], times: int, at: datetime) -> Holdup:
     return Holdup(
         kind=setback.kind,
+        code=setback.code if setback.kind == "rejected" else None,
         sites=sites,
         headline=f"The last upload from {_named(sites)} {FATES[setback.kind]}",
         cause=setback.cause,
@@ -60,6 +61,17 @@ def of_absent(leaves: list[Leaf]) -> Iterator[Holdup]:
             cause=cause,
             remedy=remedy,
         )
+
+
+def of_too_few(fewest: int, awaited: list[str]) -> Holdup:
+    return Holdup(
+        kind="too_few",
+        sites=awaited,
+        headline=f"The deadline has passed, and the round waits for {_named(awaited)}",
+        cause=f"Its result must hold at least {fewest} sites with a weighting above 0, to keep "
+        "their values private or as a site's min_sites demands.",
+        remedy="Have more of these sites upload.",
+    )
 
 
 def of_server(fault: str | None) -> Holdup:

@@ -48,18 +48,23 @@ class WayOut(NamedTuple):
     """One way to a result, and what it still needs of the branch's saved operations."""
 
     text: str
-    #: The changes that need no decision, as `PATCH field-primitives` takes them.
+    #: The changes that need no decision, as `PATCH field-primitives` takes them. What must stay as
+    #: it is counts too, so that the request fails if a colleague has taken the other way.
     changes: dict[str, dict[str, str | None]]
     #: The fields that need one, each with its label, its saved operation and those to choose from.
     undecided: list[tuple[str, str, str | None, list[str]]]
 
     @property
     def removals(self) -> int:
-        return sum(change["operation"] is None for change in self.changes.values())
+        return sum(
+            each["operation"] is None and bool(each["was"]) for each in self.changes.values()
+        )
 
     @property
     def assignments(self) -> int:
-        return len(self.changes) - self.removals + len(self.undecided)
+        return len(self.undecided) + sum(
+            each["was"] is None and bool(each["operation"]) for each in self.changes.values()
+        )
 
 
 class LostRound(NamedTuple):
@@ -94,8 +99,8 @@ class LostRound(NamedTuple):
 
 
 def _way_out(way: Way, saved: Mapping[str, str]) -> WayOut:
-    wanted: dict[str, str | None] = {name: None for name in way.remove if name in saved}
-    wanted |= {name: each for name, each in way.assign.items() if name not in saved}
+    wanted: dict[str, str | None] = dict.fromkeys(way.remove)
+    wanted |= {name: saved.get(name, each) for name, each in way.assign.items()}
     undecided = [
         (name, visible(name), saved.get(name), choice.operations)
         for choice in way.choose
@@ -104,6 +109,16 @@ def _way_out(way: Way, saved: Mapping[str, str]) -> WayOut:
     ]
     changes = {name: {"was": saved.get(name), "operation": each} for name, each in wanted.items()}
     return WayOut(way.text, changes, undecided)
+
+
+def _as_things_stand(way: Way, needs: WayOut) -> Way:
+    """Add to a way's text what it needs because the operations have changed since the refusal."""
+    text = way.text
+    if needs.removals and "remove the operation" not in text:
+        text += ", and remove the operations that have since been saved for that"
+    if needs.assignments and "assign an operation" not in text:
+        text += ", and assign again the operations that have since been removed"
+    return way.model_copy(update={"text": text})
 
 
 async def standing(database: Queryable, branch: Branch) -> LostRound | None:
@@ -125,6 +140,9 @@ async def standing(database: Queryable, branch: Branch) -> LostRound | None:
         return None
     if (loss := await of_round(database, branch.id, row["id"])) is None:
         return None
+    if len(loss.advice.ways) > 1:
+        ways = map(_as_things_stand, loss.advice.ways, loss.ways_out(branch.service), strict=True)
+        loss = loss._replace(advice=Advice(ways=list(ways), shared=loss.advice.shared))
     if row["left_some_out"] and loss.leaves and loss.reason in _DIFFERENCES:
         shared = f"{loss.advice.shared} {_OTHERS_TOO}".strip()
         loss = loss._replace(advice=Advice(ways=loss.advice.ways, shared=shared))

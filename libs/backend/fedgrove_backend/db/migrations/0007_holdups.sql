@@ -6,4 +6,5 @@ ALTER TABLE leaves ADD rotated_at timestamptz;
 CREATE INDEX setbacks_by_leaf
     ON audit (branch_id, (detail ->> 'run_number'), (detail ->> 'leaf_id'))
     WHERE type LIKE 'upload.%';
-CREATE INDEX holdups_by_round ON audit ((detail ->> 'aggregation_id')) WHERE type = 'round.held_up';
+CREATE INDEX holdups_by_round ON audit (branch_id, (detail ->> 'rounds_closed'))
+    WHERE type = 'round.held_up';

@@ -31,10 +31,16 @@ export async function ask({ title, confirm, verb, typed }) {
   return dialog.returnValue === "yes";
 }
 
+/** A name that had to be changed gains the start of the id, as two may have been changed alike. */
+function fileFor({ name, id }) {
+  const plain = name.replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[.-]+|[.-]+$/g, "");
+  const stem = [...plain].slice(0, 60).join("") || "leaf";
+  return stem === name ? `${stem}.json` : `${stem}-${id.slice(0, 4)}.json`;
+}
+
 /** Fills a dialog with the API's reply, and wipes it when the dialog closes. */
 export async function reveal(dialog, reply) {
-  const stem = (reply.name ?? "").replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[.-]+|[.-]+$/g, "");
-  const values = { ...reply, file: `${[...stem].slice(0, 60).join("") || "leaf"}.json` };
+  const values = { ...reply, file: reply.session_token && fileFor(reply) };
   if (reply.expires_at) values.until = zoned.format(new Date(reply.expires_at));
   const slots = dialog.querySelectorAll("[data-fill]");
   for (const slot of slots) slot.textContent = fill(slot.dataset.fill, values);

@@ -13,15 +13,16 @@ async function takeWay(form) {
     { was: dataset.was || null, operation: value },
   ]);
   const changes = [...Object.entries(JSON.parse(remedy)), ...chosen];
+  const saves = changes.some(([, { was, operation }]) => was !== operation);
   try {
     if (changes.length) await reassign(branch, Object.fromEntries(changes));
     await startRun(branch, run).catch((error) => {
-      throw changes.length ? new Error(`The operations are saved, but the run did not start. ${error.message}`) : error;
+      throw saves ? new Error(`The operations are saved, but the run did not start. ${error.message}`) : error;
     });
   } finally {
     await refresh();
   }
-  toast(changes.length ? "The operations are saved, and the run has started." : "The run has started.");
+  toast(saves ? "The operations are saved, and the run has started." : "The run has started.");
 }
 
 document.addEventListener("submit", (event) => {
