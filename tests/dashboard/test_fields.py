@@ -140,3 +140,15 @@ def test_an_idle_leaf_is_no_fault_when_rounds_close_without_it(federation, opene
     press(page, "Save and start")
     expect_toast(page, "Saved, and running. Have the leaves upload again.")
     assert branch.round(fields("new_n"), fields("new_n")) == {"new_n": 2}
+
+
+def test_start_does_not_pass_over_unsaved_choices(window, federation, member):
+    branch = federation(1, current="per-field", field_primitives={"n": "sum"})
+    branch.round(fields("n"))
+    branch.set_run("pause")
+    page = window(member(branch), f"{branch.path}/fields")
+    selector(page, "n").select_option("max")
+    press(page, "Start")
+    press(dialog(page), "Save and start")
+    expect(page.locator("h1")).to_contain_text("Running")
+    assert branch.get()["service"]["field_primitives"] == {"n": "max"}

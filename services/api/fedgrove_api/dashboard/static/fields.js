@@ -174,6 +174,19 @@ function add(form) {
   drawn.get(name).querySelector("select").focus();
 }
 
+/** Start, in the page's heading, must not run on other operations than those that the list shows. */
+function onStart(event) {
+  const chosen = rows.filter((row) => row.unsaved && !row.prefilled);
+  if (!(event.target.closest("#run-controls") && event.target.elements.updated_at && chosen.length)) return;
+  event.preventDefault();
+  const question = {
+    title: "Save your choices before you start?",
+    confirm: `The run would not use your unsaved operations for ${listing(chosen)}.`,
+    verb: "Save and start",
+  };
+  attempt(bar, async () => (await ask(question)) && save(true));
+}
+
 function onSubmit(id, work) {
   byId(id).addEventListener("submit", (event) => {
     event.preventDefault();
@@ -191,6 +204,7 @@ if (bar) {
     target.closest("tbody").querySelector("select").focus();
     act(target.dataset.do, [rowOf(target)]);
   });
+  document.addEventListener("submit", onStart, true);
   onSubmit("add-field", add);
   onSubmit("bulk", (form) => chooseInBulk(form.elements[0].value));
   byId("bulk").onchange = drawBar;
