@@ -1,10 +1,14 @@
 """The dashboard works in Firefox too. The compose rehearsal takes the same walk over TLS."""
 
+import pytest
+
 from fedgrove import Operator
 from tests.dashboard.firefox import firefox
 from tests.dashboard.firefox_journey import walk
 from tests.support.provider import Provider
 from tests.support.replica import Replica
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_main_flows(operator, tmp_path):

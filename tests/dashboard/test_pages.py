@@ -103,7 +103,13 @@ def test_the_export_keeps_names_as_text_and_follows_the_filter(site, admin):
         return list(csv.DictReader(io.StringIO(answer.content.decode("utf-8-sig"))))
 
     rows = export()
-    assert len(rows) == len(data(site.owner.http.get(f"/trees/{site.tree_id}/audit")))
+    entries = data(site.owner.http.get(f"/trees/{site.tree_id}/audit"))
+    # The server writes an entry for a round that waits long at a time of its own.
+    exported, listed = (
+        [each["type"] for each in found if each["type"] != "round.held_up"]
+        for found in (rows, entries)
+    )
+    assert exported == listed
     assert not [cell for row in rows for cell in row.values() if cell.startswith(tuple("=+-@\t\r"))]
     assert {"'" + FORMULA, MARKUP} <= {row["branch"] for row in rows}
     today = datetime.fromisoformat(rows[0]["at"]).astimezone(UTC).date()

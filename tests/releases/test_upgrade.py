@@ -58,7 +58,9 @@ def check_records(snapshot, access):
     recorded, found = json.loads((snapshot / "answers.json").read_text()), read_everything(access)
     del found["/audit?type=account"][0]  # Starting a stack makes a sign-in link.
     for path, answer in recorded.items():
-        assert as_recorded(found[path], answer) == answer, path
+        # The snapshot's round has waited so long that the server may already have said so.
+        rows = [row for row in found[path] if row.get("type") != "round.held_up"]
+        assert as_recorded(rows, answer) == answer, path
 
 
 def check_the_viewers_access(snapshot, url):

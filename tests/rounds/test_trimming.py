@@ -58,7 +58,10 @@ def test_only_what_is_in_no_round_is_trimmed(stack, federation):
     stored = "SELECT FROM uploads WHERE branch_id = $1 AND stored"
     eventually(lambda: not sql(stack, stored, branch.id))
     age(stack, branch)
-    history = [branch.get(part) for part in ("/aggregations", "/audit", "/fields")]
+    history, entries = (
+        [branch.get(part) for part in ("/aggregations", "/fields")],
+        branch.get("/audit"),
+    )
 
     def counts():
         return [count(stack, branch, name) for name in ("uploads", "lanes", "metrics", "layouts")]
@@ -69,7 +72,8 @@ def test_only_what_is_in_no_round_is_trimmed(stack, federation):
     sql(stack, "UPDATE installation SET trimming_since = now() - interval '91 days'")
     with_backend(stack, trim_old_rows)
     assert counts() == [3, 2, 3, 2]
-    assert [branch.get(part) for part in ("/aggregations", "/audit", "/fields")] == history
+    assert [branch.get(part) for part in ("/aggregations", "/fields")] == history
+    assert branch.get("/audit")[-len(entries) :] == entries  # A round that waits long adds one.
     kept = [each["data"] for each in branch.get("/metrics")]
     assert kept == [{"baseline": 2}, {"loss": 2}, {"loss": 3}]
     assert second.status(newest) == "dropped"
