@@ -72,7 +72,8 @@ def make_branch(stack, leaves, **service):
     settings = {"files_per_aggregation": leaves, "current": "average"}
     settings |= {"input_expiry_time_s": 3600, "results_expiry_time_s": 3600}
     with Operator(stack.access.url, stack.access.api_key) as operator:
-        branch = operator.create_branch(operator.create_tree("bench").id, "b", settings | service)
+        tree = operator.create_tree(f"bench-{time.time_ns()}")
+        branch = operator.create_branch(tree.id, "b", settings | service)
         operator.set_run(branch.id, "start")
         made = [operator.create_leaf(branch.id, f"leaf-{index}") for index in range(leaves)]
     return [leaf.model_dump(mode="json") for leaf in made]

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from fedgrove import Client, InvalidInput, Operator
+from fedgrove import Client, InvalidInput, Operator, ServerError
 from fedgrove_local.background import background_stack
 from fedgrove_local.discovery import once_serving
 from fedgrove_local.errors import StackError
@@ -103,8 +103,12 @@ class Simulation:
     ) -> Iterator[Trial]:
         """Yield a new branch. Its run is stopped afterwards, which wakes any leaf that waits."""
         operator, service = self.operator, service_for(leaves, service)
-        tree = next((tree for tree in operator.trees() if tree.name == _TREE), None)
-        tree = tree or operator.create_tree(_TREE)
+        try:
+            tree = operator.create_tree(_TREE)
+        except ServerError:  # An earlier simulation has made it, or one that runs beside this.
+            if not (found := [each for each in operator.trees() if each.name.lower() == _TREE]):
+                raise
+            tree = found[0]
         name = f"{service['current']}-{secrets.token_hex(3)}"
         branch = operator.create_branch(tree.id, name, service, model_config)
         credentials = [operator.create_leaf(branch.id, f"leaf-{index}") for index in range(leaves)]
