@@ -50,6 +50,12 @@ class Conflict(Problem):
     status, code = 409, "conflict"
 
 
+class ChangedMeanwhile(Conflict):
+    """The state that a change was made against has moved."""
+
+    code = "changed_meanwhile"
+
+
 class NameTaken(Conflict):
     code = "name_taken"
 

@@ -74,6 +74,12 @@ async def _fetch(database: Queryable, query: str, branch_id: UUID) -> BranchStat
     return BranchState(branch_id, service, row[1], row[2], run, row[4], bool(row[5]))
 
 
+async def leaf_names(database: Queryable, branch_id: UUID) -> dict[UUID, str]:
+    """Return the names of all the leaves that a branch has had. A leaf never changes its place."""
+    query = "SELECT id, name FROM leaves WHERE branch_id = $1 ORDER BY created_at, id"
+    return {row[0]: row[1] for row in await database.fetch(query, branch_id)}
+
+
 async def set_run(transaction: Transaction, branch_id: UUID, run: RunChanged) -> None:
     await transaction.sql.execute(
         """

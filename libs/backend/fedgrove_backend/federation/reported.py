@@ -10,6 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.federation.branches import leaf_names
 from fedgrove_backend.federation.spans import MOST_METRICS
 from fedgrove_schema.metrics import numbers_in
 
@@ -23,7 +24,7 @@ _MOST_TITLES = 4 * MOST_METRICS
 class Reported:
     """What was reported on one round. If a leaf sent a metric twice, the later value counts."""
 
-    #: The values by the metric's title, and then by the leaf's place in `leaves_in_order`.
+    #: The values by the metric's title, and then by the leaf's place in `leaf_names`.
     metrics: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     #: Some numbers were left out, because there were too many.
     is_cut: bool = False
@@ -41,12 +42,6 @@ class Reported:
             self.is_revised |= place in values
             values[place] = value
         self.is_cut |= next(numbers, None) is not None
-
-
-async def leaves_in_order(database: Queryable, branch_id: UUID) -> dict[UUID, str]:
-    """Return the names of all the leaves that a branch has had. A leaf never changes its place."""
-    query = "SELECT id, name FROM leaves WHERE branch_id = $1 ORDER BY created_at, id"
-    return {row[0]: row[1] for row in await database.fetch(query, branch_id)}
 
 
 async def on_lanes(
@@ -67,7 +62,7 @@ async def on_lanes(
         """,
         *(list(lane_ids), _SMALL_BYTES, *([] if leaf_ids is None else [list(leaf_ids)])),
     )
-    places = {leaf: place for place, leaf in enumerate(await leaves_in_order(database, branch_id))}
+    places = {leaf: place for place, leaf in enumerate(await leaf_names(database, branch_id))}
     found = {lane_id: Reported() for lane_id in lane_ids}
 
     def add(reports: Sequence[Any]) -> None:

@@ -15,7 +15,7 @@ from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit
 from fedgrove_backend.settings import Settings
 from fedgrove_schema.accounts import Account, AdminChange, NewAccount, NewPassword, login_of
-from fedgrove_schema.problems import Conflict, NotFound
+from fedgrove_schema.problems import ChangedMeanwhile, Conflict, NotFound
 
 #: The rows of `members`, as `own`, that make `operators` a tree's only owner.
 _OWNS_ALONE = """
@@ -56,9 +56,7 @@ def ways_in(account: Account, settings: Settings) -> WaysIn:
 
 
 def changed_meanwhile(fact: str) -> Conflict:
-    return Conflict(
-        f"{fact}, so nothing more was changed; check the page first.", "changed_meanwhile"
-    )
+    return ChangedMeanwhile(f"{fact}, so nothing more was changed; check the page first.")
 
 
 async def manage(

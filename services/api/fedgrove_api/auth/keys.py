@@ -7,7 +7,7 @@ from fedgrove_api.paging import newest_first
 from fedgrove_backend.auth.tokens import new_token, token_hash
 from fedgrove_backend.db.pool import Queryable
 from fedgrove_schema.accounts import NEW_INSTALLED_KEY, ApiKey, IssuedKey, NewKey
-from fedgrove_schema.problems import Conflict, NotFound, Unauthorized
+from fedgrove_schema.problems import ChangedMeanwhile, NotFound, Unauthorized
 
 
 async def identify(database: Queryable, api_key: str) -> Caller:
@@ -43,10 +43,9 @@ async def issue(database: Queryable, account_id: UUID, new: NewKey) -> IssuedKey
         *(new.id or uuid4(), account_id, new.name, token_hash(key)),
     )
     if row is None:
-        raise Conflict(
+        raise ChangedMeanwhile(
             "This key has already been made, and cannot be shown again; if you do not have it, "
-            "revoke it and make another.",
-            "changed_meanwhile",
+            "revoke it and make another."
         )
     return IssuedKey(api_key=key, **row)
 

@@ -7,7 +7,7 @@ from fastapi import Response
 from fedgrove_api.dashboard.pages import page_router
 from fedgrove_api.dashboard.paging import ListPage, PageNumber
 from fedgrove_api.dashboard.visits import AtBranch
-from fedgrove_api.queries import run_reports
+from fedgrove_backend.federation import setbacks
 
 router = page_router()
 
@@ -32,12 +32,13 @@ async def leaves(
             "revoked": leaf.revoked,
         }[state]
     ]
+    met = await setbacks.standing(visit.backend.pool, visit.branch.id, visit.branch.run_number)
     return await visit.render(
         "branch_leaves.html",
         leaves=ListPage.of(found, page, 50),
         total=len(every),
         connected=sum(leaf.connected for leaf in every),
-        fates=(await run_reports.report(visit.backend.pool, visit.branch, every)).fates,
+        fates={each.leaf_id: each.setback.kind for each in met},
         name=name,
         state=state,
     )

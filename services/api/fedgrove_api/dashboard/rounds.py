@@ -13,8 +13,8 @@ from fedgrove_api.dashboard.paging import PageNumber, older
 from fedgrove_api.dashboard.visits import AtBranch, BranchVisit
 from fedgrove_api.queries import lost_rounds
 from fedgrove_api.queries.aggregations import load_aggregation, page_of_aggregations
-from fedgrove_api.queries.leaves import leaf_names
 from fedgrove_api.results.cache import ResultCache
+from fedgrove_backend.federation.branches import leaf_names
 from fedgrove_schema.operator_api import Aggregation
 
 router = page_router(prefix="/branches/{branch_id}/rounds")

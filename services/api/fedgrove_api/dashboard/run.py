@@ -17,7 +17,7 @@ router = page_router()
 async def run(visit: AtBranch, view: Annotated[View, Query()]) -> Response:
     pool, branch = visit.backend.pool, visit.branch
     leaves = await visit.leaves()
-    report = await run_reports.report(pool, branch, leaves)
+    report = await run_reports.report(pool, branch, leaves, visit.shared["loss"])
     fates, names = report.fates, set(report.waiting_for)
     awaited = [leaf for leaf in leaves if leaf.name in names]
     latest = await rounds.summaries(visit, 6)

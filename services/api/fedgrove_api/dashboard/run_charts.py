@@ -12,7 +12,7 @@ from fedgrove_api.dashboard.charts import Chart
 from fedgrove_api.dashboard.paging import ListPage, PageNumber
 from fedgrove_api.dashboard.trends import LeafLine, RoundRange, Trend
 from fedgrove_api.dashboard.visits import BranchVisit
-from fedgrove_backend.federation import reported, summaries
+from fedgrove_backend.federation import branches, reported, summaries
 from fedgrove_backend.federation.spans import MOST_METRICS, SIZES, Key, Span
 from fedgrove_schema.metrics import in_natural_order
 from fedgrove_schema.model import Model
@@ -83,7 +83,7 @@ async def run_charts(visit: BranchVisit, view: ChartView, leaves: list[Leaf]) ->
     has_lines = rounds.last - rounds.first < most_rounds
     lanes = await _lanes(visit, run, rounds) if styles and has_lines else {}
     is_busy = await reported.exceed(pool, lanes, styles, _MOST_ROWS, _MOST_BYTES)
-    names = await reported.leaves_in_order(pool, branch_id)
+    names = await branches.leaf_names(pool, branch_id)
     lines = await _lines(visit, lanes, shown, styles if lanes and not is_busy else {}, names)
 
     with_tokens = {leaf.id for leaf in leaves if not leaf.revoked}

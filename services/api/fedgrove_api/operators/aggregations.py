@@ -12,7 +12,7 @@ from fedgrove_backend.events.outbox import Transaction
 from fedgrove_backend.federation import audit, branches, retention
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Aggregation
-from fedgrove_schema.problems import Conflict, Expired, NotFound
+from fedgrove_schema.problems import ChangedMeanwhile, Expired, NotFound
 
 
 async def list_aggregations(
@@ -51,9 +51,8 @@ async def delete_result(
     async with backend.outbox.transaction() as transaction:
         found = await _lock_result(transaction, branch, aggregation_id)
         if unless_kept and found.kept:
-            raise Conflict(
-                "The result has been kept meanwhile; delete it again if you mean to.",
-                "changed_meanwhile",
+            raise ChangedMeanwhile(
+                "The result has been kept meanwhile; delete it again if you mean to."
             )
         if not (found.has_result or found.lost):
             return Reply(data=found)

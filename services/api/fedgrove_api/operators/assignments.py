@@ -16,7 +16,7 @@ from fedgrove_schema.operator_api import (
     Branch,
     Reassignments,
 )
-from fedgrove_schema.problems import Conflict
+from fedgrove_schema.problems import ChangedMeanwhile, Conflict
 from fedgrove_schema.services import PerField
 
 router = operator_router()
@@ -46,10 +46,9 @@ async def reassign(
             if saved.get(name) not in (change.was, change.operation)
         ]
         if contested:
-            raise Conflict(
+            raise ChangedMeanwhile(
                 f"Someone else has just changed {name_fields(contested)}, so nothing was saved; "
-                "for each, keep your operation or take theirs, and then save.",
-                "changed_meanwhile",
+                "for each, keep your operation or take theirs, and then save."
             )
         chosen = saved | {name: change.operation for name, change in body.changes.items()}
         kept = {name: operation for name, operation in chosen.items() if operation is not None}

@@ -12,7 +12,7 @@ from fedgrove_backend.federation import branches
 from fedgrove_backend.federation.branches import BranchState
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Branch
-from fedgrove_schema.problems import Conflict
+from fedgrove_schema.problems import ChangedMeanwhile, Conflict
 from fedgrove_schema.run_reports import QuorumChange, RunReport
 
 router = operator_router("/branches/{branch_id}")
@@ -66,7 +66,7 @@ async def _require_as_seen(database: Queryable, body: QuorumChange, state: Branc
         (body.rounds_closed, closed, "That round has closed"),
     ]:
         if seen not in (None, now):
-            raise Conflict(f"{news}, so nothing was changed; look again.", "changed_meanwhile")
+            raise ChangedMeanwhile(f"{news}, so nothing was changed; look again.")
 
 
 async def _require_enough(database: Queryable, state: BranchState, quorum: int) -> None:

@@ -16,7 +16,7 @@ from fedgrove_backend.federation import audit, branches, open_lane, summaries
 from fedgrove_schema.events import TokensRetired
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.operator_api import Leaf, LeafCredentials, Named
-from fedgrove_schema.problems import Conflict, NameTaken, NotFound
+from fedgrove_schema.problems import ChangedMeanwhile, NameTaken, NotFound
 
 router = operator_router("/branches/{branch_id}/leaves")
 
@@ -135,10 +135,9 @@ async def _retire(
     if is_revoked and entry_type == "leaf.revoked":
         return
     if seen_version not in (None, version):
-        raise Conflict(
+        raise ChangedMeanwhile(
             f"The token of {name!r} has been {'revoked' if is_revoked else 'rotated'} since you "
-            "looked, so nothing was changed; look at the leaf again.",
-            "changed_meanwhile",
+            "looked, so nothing was changed; look at the leaf again."
         )
     await transaction.sql.execute(
         """

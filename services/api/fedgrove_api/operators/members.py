@@ -14,7 +14,7 @@ from fedgrove_backend.federation import audit
 from fedgrove_schema.accounts import login_of
 from fedgrove_schema.leaf_api import Reply
 from fedgrove_schema.members import Member, Membership, Role, RoleChange, Standing
-from fedgrove_schema.problems import Conflict, Invalid, NotFound
+from fedgrove_schema.problems import ChangedMeanwhile, Conflict, Invalid, NotFound
 
 router = operator_router("/trees/{tree_id}/members", tag="accounts")
 
@@ -103,7 +103,7 @@ def _require_as_seen(name: str, role: Standing, seen: Standing | None) -> None:
         found, remedy = f"is a member already, as {role}", "change their role if it is wrong"
     else:
         found, remedy = f"has the role {role}, not {seen}", "try again if you still mean to"
-    raise Conflict(f"{name} {found}, so nothing was changed; {remedy}.", "changed_meanwhile")
+    raise ChangedMeanwhile(f"{name} {found}, so nothing was changed; {remedy}.")
 
 
 async def _keep_an_owner(transaction: Transaction, tree: Grant, leaving: UUID) -> None:

@@ -9,7 +9,7 @@ from fedgrove_backend.federation.branches import BranchState
 from fedgrove_schema.events import RunChanged
 from fedgrove_schema.leaf_api import Reply, Run
 from fedgrove_schema.operator_api import Branch, RunRequest
-from fedgrove_schema.problems import Conflict
+from fedgrove_schema.problems import ChangedMeanwhile
 
 router = operator_router()
 
@@ -64,7 +64,6 @@ def _require_as_seen(body: RunRequest, now: Branch) -> None:
         found = "The settings have changed since you read them"
     else:
         return
-    raise Conflict(
-        f"{found}, so nothing was done; look at the branch before you try again.",
-        "changed_meanwhile",
+    raise ChangedMeanwhile(
+        f"{found}, so nothing was done; look at the branch before you try again."
     )

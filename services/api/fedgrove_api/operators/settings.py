@@ -20,7 +20,7 @@ from fedgrove_schema.operator_api import (
     Branch,
     BranchSettings,
 )
-from fedgrove_schema.problems import Conflict, Invalid
+from fedgrove_schema.problems import ChangedMeanwhile, Conflict, Invalid
 from fedgrove_schema.services import MAX_FILES_PER_AGGREGATION, Pacing, Service
 
 router = operator_router()
@@ -109,10 +109,9 @@ async def _is_saved(
 
 def _require_unchanged(saved: Branch, seen: datetime | None) -> None:
     if seen and seen != saved.updated_at:
-        raise Conflict(
+        raise ChangedMeanwhile(
             "Someone else has changed the settings since you read them, so nothing was saved; "
-            "look at their change first.",
-            "changed_meanwhile",
+            "look at their change first."
         )
 
 

@@ -36,9 +36,3 @@ async def all_leaves(database: Queryable, branch_id: UUID) -> list[Leaf]:
     """Return every leaf that has not been deleted, oldest first."""
     rows = await database.fetch(f"{_SELECT} ORDER BY created_at, id", branch_id)
     return [Leaf(**row) for row in rows]
-
-
-async def leaf_names(database: Queryable, branch_id: UUID) -> dict[UUID, str]:
-    """Return the names of deleted leaves too, because past rounds refer to them."""
-    rows = await database.fetch("SELECT id, name FROM leaves WHERE branch_id = $1", branch_id)
-    return {row[0]: row[1] for row in rows}

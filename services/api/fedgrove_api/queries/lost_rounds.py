@@ -7,8 +7,8 @@ from uuid import UUID
 
 from fedgrove_aggregation.operations.catalog import OPERATIONS
 from fedgrove_aggregation.refusals.messages import REMEDIES
-from fedgrove_api.queries.leaves import leaf_names
 from fedgrove_backend.db.pool import Queryable
+from fedgrove_backend.federation.branches import leaf_names
 from fedgrove_schema.names import visible
 from fedgrove_schema.operator_api import Branch
 from fedgrove_schema.refusals import Advice, Choice, Reason, Way

@@ -22,10 +22,12 @@ _UNCLAIMED_S = 15
 
 async def of_branch(database: Queryable, branch_id: UUID) -> RunReport:
     branch, leaves = await load_branch(database, branch_id), await all_leaves(database, branch_id)
-    return await report(database, branch, leaves)
+    return await report(database, branch, leaves, await lost_rounds.standing(database, branch))
 
 
-async def report(database: Queryable, branch: Branch, leaves: list[Leaf]) -> RunReport:
+async def report(
+    database: Queryable, branch: Branch, leaves: list[Leaf], loss: lost_rounds.LostRound | None
+) -> RunReport:
     """`leaves` is every leaf of the branch that has not been deleted."""
     active = {leaf.id: leaf for leaf in leaves if not leaf.revoked}
     uploaded = sum(leaf.uploaded for leaf in leaves)
@@ -45,7 +47,6 @@ async def report(database: Queryable, branch: Branch, leaves: list[Leaf]) -> Run
     )
     met = await setbacks.standing(database, branch.id, branch.run_number)
     met = [each for each in met if each.leaf_id in active]
-    loss = await lost_rounds.standing(database, branch)
     found = [*([holdups.of_loss(loss)] if loss else []), *([fault] if fault else [])]
     found += _setbacks(met, active)
     way_on = None

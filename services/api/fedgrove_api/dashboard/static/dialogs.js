@@ -1,8 +1,9 @@
 // Questions, secrets that are shown once, and short messages.
 
+import { zoned } from "./live.js";
+
 const closed = (dialog) => new Promise((done) => dialog.addEventListener("close", done, { once: true }));
 const fill = (text, values) => text.replace(/\{(\w+)\}/g, (whole, key) => values[key] ?? whole);
-const zoned = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 let toastTimer;
 
 export function toast(message, isFault = false) {

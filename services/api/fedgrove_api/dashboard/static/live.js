@@ -2,6 +2,7 @@
 
 import { headers, send } from "./calls.js";
 
+export const zoned = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 const POLL_MS = 1500;
 const COPYING_MS = 8000;
 const pulseOf = (page) => page.querySelector("[name=pulse]")?.content;
@@ -51,9 +52,8 @@ function replace(region, fresh, asked) {
 }
 
 function showLocalTimes(root) {
-  const format = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
   for (const time of root.querySelectorAll("time")) {
-    time["ago" in time.dataset ? "title" : "textContent"] = format.format(new Date(time.dateTime));
+    time["ago" in time.dataset ? "title" : "textContent"] = zoned.format(new Date(time.dateTime));
   }
 }
 
